@@ -1,0 +1,38 @@
+// Package api holds the names and JSON types that a program needs to start,
+// steer and follow a recovery through any Temporal client.
+package api
+
+// TaskQueue is where workflows are started.
+const TaskQueue = "gpu-recovery"
+
+// Workflow types.
+const (
+	// RecoveryWorkflow takes a Request and returns a Status.
+	RecoveryWorkflow = "GPURecovery"
+	// PlanWorkflow takes a Request and returns a Plan. It changes nothing.
+	PlanWorkflow = "GPURecoveryPlan"
+	// ReleaseWorkflow takes a Release and returns a Released.
+	ReleaseWorkflow = "GPURelease"
+)
+
+// Signals and queries of a recovery. Every signal works with no payload.
+const (
+	SignalCancel = "cancel"
+	// SignalForce may carry a Force.
+	SignalForce   = "force"
+	SignalApprove = "approve"
+	// QueryStatus returns a Status.
+	QueryStatus = "status"
+)
+
+// Marks on Kubernetes objects.
+const (
+	// TaintInProgress is on a node while it is recovered. Its value is the owning run's ID.
+	TaintInProgress = "gpu-recovery/in-progress"
+	// TaintQuarantined is on a node, or a DRA device, whose GPU is in doubt.
+	TaintQuarantined = "gpu-recovery/quarantined"
+	// LabelExempt set to "true" keeps a pod out of every drain.
+	LabelExempt = "gpu-recovery/exempt"
+	// AnnotationWorkflow leads from a tainted node to its recovery's workflow ID.
+	AnnotationWorkflow = "gpu-recovery/workflow"
+)

@@ -1,0 +1,73 @@
+package api
+
+// Request is the input of a recovery. An unknown key is an error.
+type Request struct {
+	Node string `json:"node"`
+	// GPUs are PCI addresses, UUIDs, or the one word "all". Empty is an error.
+	GPUs   []string `json:"gpus"`
+	Method Method   `json:"method,omitempty"`
+	Reason string   `json:"reason,omitempty"`
+	Drain  Drain    `json:"drain,omitzero"`
+}
+
+// Method is a way to reset a GPU.
+type Method string
+
+// The methods. Auto, the default, climbs the vendor's ladder.
+const (
+	MethodAuto    Method = "auto"
+	MethodRebind  Method = "rebind"
+	MethodVendor  Method = "vendor"
+	MethodFLR     Method = "flr"
+	MethodSBR     Method = "sbr"
+	MethodSlot    Method = "slot"
+	MethodAMC     Method = "amc"
+	MethodReboot  Method = "reboot"
+	MethodReflash Method = "reflash"
+)
+
+// Scope says which pods a drain moves.
+type Scope string
+
+// The scopes.
+const (
+	ScopeNode   Scope = "node"
+	ScopeDevice Scope = "device"
+)
+
+// Drain tunes the drain. What is unset comes from the policy, then from the
+// built-in default. Durations are strings such as "90s".
+type Drain struct {
+	Scope Scope `json:"scope,omitempty"`
+	// Timeout covers pods, claims and host processes; "never" removes it.
+	Timeout string `json:"timeout,omitempty"`
+	// StallAfter is when a slow drain raises events.
+	StallAfter string `json:"stallAfter,omitempty"`
+	// GracePeriod replaces each pod's own; a negative one keeps the pod's.
+	GracePeriod        string `json:"gracePeriod,omitempty"`
+	DisableEviction    *bool  `json:"disableEviction,omitempty"`
+	DeleteEmptyDirData *bool  `json:"deleteEmptyDirData,omitempty"`
+	EvictUnmanaged     *bool  `json:"evictUnmanaged,omitempty"`
+	// WaitFor is a label selector of pods that are left to finish by themselves.
+	WaitFor string `json:"waitFor,omitempty"`
+}
+
+// Force is the optional payload of the force signal.
+type Force struct {
+	// Now also stops the wait for pods and claims. Host processes still block.
+	Now bool `json:"now,omitempty"`
+}
+
+// Release asks to lift a node's quarantine.
+type Release struct {
+	Node string `json:"node"`
+}
+
+// Released is the result of a Release.
+type Released struct {
+	Node string `json:"node"`
+	// Lifted is false when the node was not quarantined.
+	Lifted bool `json:"lifted"`
+	// Reason is why it had been.
+	Reason string `json:"reason,omitempty"`
+}

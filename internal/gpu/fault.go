@@ -1,0 +1,30 @@
+package gpu
+
+import "time"
+
+// Fault is one sign, seen on a node, that a GPU is broken.
+type Fault struct {
+	// ID is the same each time that this very sign is read, also after a restart.
+	ID string `json:"id"`
+	// GPU is empty when the sign names none.
+	GPU Address `json:"gpu,omitempty"`
+	// Xid is NVIDIA's error number. A fault has either an Xid or a Kernel kind.
+	Xid int `json:"xid,omitempty"`
+	// Advice is the driver's recovery action, which Xid 154 carries.
+	Advice int        `json:"advice,omitempty"`
+	Kernel KernelKind `json:"kernel,omitempty"`
+	// Text is the line that showed it, cut to a few hundred bytes.
+	Text string    `json:"text"`
+	At   time.Time `json:"at"`
+}
+
+// KernelKind names a fault that has no Xid. Rules use it in `when.kernel`.
+type KernelKind string
+
+// The kinds.
+const (
+	KernelWedged        KernelKind = "wedged"
+	KernelSurvivability KernelKind = "survivability"
+	KernelResetFailed   KernelKind = "reset-failed"
+	KernelOffBus        KernelKind = "off-bus"
+)

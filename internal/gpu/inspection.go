@@ -1,0 +1,79 @@
+package gpu
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+)
+
+// Device is a GPU as inspection found it. Verification compares against it.
+type Device struct {
+	Address Address `json:"address"`
+	// Vendor is "nvidia", "amd", "intel", or the PCI vendor ID of any other.
+	Vendor string `json:"vendor"`
+	// UUID is in the form that ParseUUID returns; empty when unknown.
+	UUID string `json:"uuid,omitempty"`
+	// Driver is empty when none is bound.
+	Driver string `json:"driver,omitempty"`
+	// LinkWidth is zero when unknown.
+	LinkWidth int `json:"linkWidth,omitempty"`
+	// Functions are its virtual functions and the other functions of its card that are no GPU.
+	Functions []Address `json:"functions,omitempty"`
+	// State holds what a vendor wants to find unchanged after a reset, such as the MIG mode.
+	State map[string]string `json:"state,omitempty"`
+}
+
+// Rung is one method of a ladder, and what it reaches.
+type Rung struct {
+	Method api.Method `json:"method"`
+	// Affected is sorted, and includes the targets.
+	Affected []Address `json:"affected"`
+	// Timeout is how long the method may take before it counts as hung.
+	Timeout time.Duration `json:"timeout"`
+}
+
+// Inspection is what the agent knows before anything is touched.
+type Inspection struct {
+	BootID string `json:"bootId"`
+	// Devices is every GPU of the node.
+	Devices []Device `json:"devices"`
+	// Targets are the requested GPUs.
+	Targets []Address `json:"targets"`
+	// Ladder has at least one rung.
+	Ladder []Rung `json:"ladder"`
+	// Assigned maps "namespace/name" to the GPUs that a device plugin gave that pod, by the
+	// kubelet's account. A pod is left out when any of its GPUs cannot be told.
+	Assigned map[string][]Address `json:"assigned,omitempty"`
+}
+
+// Select returns the devices at the given addresses.
+func Select(devices []Device, addresses []Address) []Device {
+	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !slices.Contains(addresses, d.Address) })
+}
+
+// Survey is what an agent could do on its node, for `doctor`.
+type Survey struct {
+	Version string       `json:"version"`
+	GPUs    []SurveyItem `json:"gpus"`
+}
+
+// SurveyItem lists the usable methods of one GPU.
+type SurveyItem struct {
+	Device
+	Methods []api.Method `json:"methods"`
+}
+
+// Holder is a host process that has a GPU open.
+type Holder struct {
+	PID     int     `json:"pid"`
+	Command string  `json:"command"`
+	GPU     Address `json:"gpu"`
+	// PodUID comes from the process's cgroup; empty outside a pod.
+	PodUID string `json:"podUid,omitempty"`
+}
+
+// Refusal is an error that no retry cures: an unknown GPU, an unsupported method.
+type Refusal struct{ Reason string }
+
+func (r *Refusal) Error() string { return r.Reason }

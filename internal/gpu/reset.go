@@ -1,0 +1,33 @@
+package gpu
+
+import (
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+)
+
+// Order asks the agent for one reset. Run and Number identify it in the journal.
+type Order struct {
+	Run    string `json:"run"`
+	Number int    `json:"number"`
+
+	Method  api.Method `json:"method"`
+	Targets []Address  `json:"targets"`
+	// Affected is what was drained. The agent does not begin if the method would now reach further.
+	Affected []Address `json:"affected"`
+	// BootID is the boot that was inspected.
+	BootID  string        `json:"bootId"`
+	Timeout time.Duration `json:"timeout"`
+
+	// Stale forbids beginning: the cluster was checked too long ago. The journal still answers.
+	Stale bool `json:"-"`
+}
+
+// Result answers an Order.
+type Result struct {
+	// Attempt is nil when nothing was touched. That order can then never begin,
+	// and the caller checks the cluster again and sends the next number.
+	Attempt *api.Attempt `json:"attempt,omitempty"`
+	// Declined says why nothing was touched: a holder, a stale order, a fenced run.
+	Declined string `json:"declined,omitempty"`
+}
