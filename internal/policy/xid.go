@@ -1,0 +1,4 @@
+package policy
+
+// XidList is the Xids that a rule answers to.
+type XidList []int

@@ -1,0 +1,75 @@
+// Package request checks a recovery's input and puts it in canonical form.
+package request
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+const (
+	maxInputBytes  = 64 << 10
+	maxReasonBytes = 512
+)
+
+// Decode reads a workflow's JSON input, and refuses an unknown key by name.
+func Decode(input []byte, into any) error {
+	if len(input) == 0 {
+		return errors.New("the input is missing: it must be one JSON object")
+	}
+	if len(input) > maxInputBytes {
+		return fmt.Errorf("the input is %d bytes; the limit is %d", len(input), maxInputBytes)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(input))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if wrong.Field == "" {
+			return fmt.Errorf("the input must be one JSON object, not a JSON %s", wrong.Value)
+		}
+		return fmt.Errorf("%s: got a JSON %s, want %s", wrong.Field, wrong.Value, wrong.Type.Kind())
+	}
+	if err != nil {
+		return errors.New(words.Line(strings.Replace(err.Error(), "json: unknown field", "unknown key", 1), 256))
+	}
+	return nil
+}
+
+// Clean returns the request in canonical form, or every fault in it.
+func Clean(r api.Request) (api.Request, error) {
+	node, nodeErr := NodeName(r.Node)
+	gpus, gpusErr := gpu.ParseIDs(r.GPUs)
+	method, methodErr := gpu.ParseMethod(r.Method)
+	_, drainErr := ResolveDrain(r.Drain)
+	r.Node, r.GPUs, r.Method, r.Reason = node, gpus, method, words.Line(r.Reason, maxReasonBytes)
+	return r, errors.Join(nodeErr, keyed("gpus", gpusErr), keyed("method", methodErr), drainErr)
+}
+
+// NodeName returns a node's name as Kubernetes has it. It also takes kubectl's "node/NAME".
+func NodeName(text string) (string, error) {
+	name := strings.TrimPrefix(fold(text), "node/")
+	if name == "" {
+		return "", errors.New("node: a name is required")
+	}
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return "", fmt.Errorf("node: %.64q is not a valid node name", text)
+	}
+	return name, nil
+}
+
+func keyed(key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", key, err)
+}
+
+func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
