@@ -1,6 +1,10 @@
 package policy
 
-import "time"
+import (
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
 
 // Duration is written as a string such as "90s".
 type Duration time.Duration
@@ -14,7 +18,7 @@ func (d Duration) Or(fallback time.Duration) time.Duration {
 }
 
 // MarshalText implements encoding.TextMarshaler.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+func (d Duration) MarshalText() ([]byte, error) { return []byte(words.Duration(time.Duration(d))), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {

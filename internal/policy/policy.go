@@ -145,6 +145,8 @@ type Notification struct {
 	URL string `json:"url,omitempty"`
 	// URLFile holds the URL, so that its token can stay in a Secret.
 	URLFile string `json:"urlFile,omitempty"`
+	// Format is slack for Slack's own hosts and json for all others when empty.
+	Format Format `json:"format,omitempty"`
 	// Events is every kind when empty.
 	Events []string `json:"events,omitempty"`
 }

@@ -1,0 +1,66 @@
+package policy
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Kept returns the namespaces that are not drained.
+func (d Defaults) Kept() []string {
+	if d.KeepNamespaces == nil {
+		return []string{"kube-system"}
+	}
+	return d.KeepNamespaces
+}
+
+func readDefaults(v value) (d Defaults) {
+	v.fields(keys{
+		"drain":          into(&d.Drain, readDrain),
+		"keepNamespaces": func(v value) { d.KeepNamespaces = append([]string{}, each(v.words(), readNamespace)...) },
+		"pauseLabels":    func(v value) { d.PauseLabels = each(v.words(), readQualifiedName) },
+		"resetTimeout":   into(&d.ResetTimeout, value.duration),
+		"verifyTimeout":  into(&d.VerifyTimeout, value.duration),
+		"validation":     intoPointer(&d.Validation, readValidation),
+	})
+	return d
+}
+
+func readValidation(v value) (job Validation) {
+	v.fields(keys{
+		"namespace":             into(&job.Namespace, readNamespace),
+		"image":                 into(&job.Image, value.token),
+		"command":               func(v value) { job.Command = each(v.items(), value.verbatim) },
+		"args":                  func(v value) { job.Args = each(v.items(), value.verbatim) },
+		"resources":             into(&job.Resources, readResources),
+		"resourceClaimTemplate": into(&job.ResourceClaimTemplate, readObjectName),
+		"runtimeClassName":      into(&job.RuntimeClassName, readObjectName),
+		"timeout":               into(&job.Timeout, value.duration),
+	}, "image")
+	return job
+}
+
+func readResources(v value) map[string]intstr.IntOrString {
+	entries := v.entries()
+	if len(entries) == 0 {
+		return nil
+	}
+	limits := map[string]intstr.IntOrString{}
+	for _, e := range entries {
+		limits[readQualifiedName(e.key)] = scalar(e.value, parseQuantity)
+	}
+	return limits
+}
+
+func parseQuantity(text string) (intstr.IntOrString, error) {
+	if quantity, err := resource.ParseQuantity(text); err != nil || quantity.Sign() < 0 {
+		return intstr.IntOrString{}, fmt.Errorf("%.64q is not a quantity such as 1, 500m or 4Gi", text)
+	}
+	return intstr.Parse(text), nil
+}
+
+func readNamespace(v value) string     { return v.kubernetesName(validation.IsDNS1123Label) }
+func readObjectName(v value) string    { return v.kubernetesName(validation.IsDNS1123Subdomain) }
+func readQualifiedName(v value) string { return v.kubernetesName(validation.IsQualifiedName) }

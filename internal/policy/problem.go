@@ -1,0 +1,52 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+const (
+	maxProblemsShown = 100
+	maxCauseBytes    = 512
+)
+
+// Problem is one thing wrong with a file.
+type Problem struct {
+	// Line counts from one; it is zero when the problem has no single line.
+	Line int `json:"line,omitempty"`
+	// Path leads to the value, as in "rules[1] (hang).limit.per".
+	Path  string `json:"path,omitempty"`
+	Cause string `json:"cause"`
+}
+
+func (p Problem) String() string {
+	text := p.Cause
+	if p.Path != "" {
+		text = p.Path + ": " + text
+	}
+	if p.Line > 0 {
+		text = fmt.Sprintf("line %d: %s", p.Line, text)
+	}
+	return text
+}
+
+// Problems is the error for a file that was refused. It prints one problem a line.
+type Problems []Problem
+
+func (ps Problems) Error() string {
+	shown := ps[:min(len(ps), maxProblemsShown)]
+	lines := make([]string, len(shown))
+	for i, p := range shown {
+		lines[i] = p.String()
+	}
+	if more := len(ps) - len(shown); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func problemAt(line int, path, format string, args ...any) Problem {
+	return Problem{Line: line, Path: path, Cause: words.Line(fmt.Sprintf(format, args...), maxCauseBytes)}
+}

@@ -1,0 +1,110 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+const (
+	defaultRuns     = 3
+	defaultRunsPer  = 5 * time.Hour
+	maxMessageBytes = 1024
+)
+
+// Rule finds a rule by its name in any letter case.
+func (p *Policy) Rule(name string) (Rule, bool) {
+	return p.firstRule(func(r Rule) bool { return r.Name == fold(name) })
+}
+
+func (p *Policy) firstRule(matches func(Rule) bool) (Rule, bool) {
+	if i := slices.IndexFunc(p.Rules, matches); i >= 0 {
+		return p.Rules[i], true
+	}
+	return Rule{}, false
+}
+
+// InForce returns the limit with its defaults filled in.
+func (l Limit) InForce() (runs int, per time.Duration) {
+	return cmp.Or(l.Runs, defaultRuns), l.Per.Or(defaultRunsPer)
+}
+
+func readRules(v value) []Rule {
+	seen := firstUse{}
+	return each(v.items(), func(v value) Rule { return readRule(v, seen) })
+}
+
+func readRule(v value, seen firstUse) (r Rule) {
+	given := v.fields(keys{
+		"name":          func(v value) { r.Name = v.uniqueName(seen) },
+		"when":          func(v value) { r.When = readWhen(v, seen) },
+		"gpus":          into(&r.GPUs, readGPUs),
+		"methods":       into(&r.Methods, readLadder),
+		"drain":         into(&r.Drain, readDrain),
+		"limit":         into(&r.Limit, readLimit),
+		"action":        into(&r.Action, oneOf(ActionRecover, ActionReport, ActionQuarantine)),
+		"approve":       into(&r.Approve, value.boolean),
+		"ignoreWindows": into(&r.IgnoreWindows, value.boolean),
+		"message":       func(v value) { r.Message = scalar(v, parseMessage) },
+	}, "name", "when")
+	if r.When.NodeCondition != "" && !slices.Contains(given, "gpus") {
+		v.failf("gpus is required, because a node condition names no GPU; give their addresses, or [all]")
+	}
+	return r
+}
+
+func readGPUs(v value) []string {
+	before := len(*v.problems)
+	named := each(v.words(), func(v value) []string {
+		return scalar(v, func(text string) ([]string, error) { return gpu.ParseIDs([]string{text}) })
+	})
+	if len(*v.problems) > before {
+		return nil
+	}
+	ids, err := gpu.ParseIDs(slices.Concat(named...))
+	v.check(err)
+	return ids
+}
+
+// readLadder returns nil for the vendor's ladder.
+func readLadder(v value) []api.Method {
+	methods := readMethods(v)
+	for _, alone := range []api.Method{api.MethodAuto, api.MethodReflash} {
+		if len(methods) > 1 && slices.Contains(methods, alone) {
+			v.failf("%s cannot be mixed with other methods", alone)
+		}
+	}
+	if slices.Contains(methods, api.MethodAuto) {
+		return nil
+	}
+	return methods
+}
+
+func readMethods(v value) []api.Method {
+	seen := firstUse{}
+	return each(v.words(), func(v value) api.Method {
+		method := scalar(v, func(text string) (api.Method, error) { return gpu.ParseMethod(api.Method(text)) })
+		if method != "" {
+			seen.claim(v, "the method "+string(method))
+		}
+		return method
+	})
+}
+
+func readLimit(v value) (l Limit) {
+	v.fields(keys{"runs": into(&l.Runs, count(1)), "per": into(&l.Per, value.duration)})
+	return l
+}
+
+func parseMessage(text string) (string, error) {
+	line := words.Line(text, MaxBytes)
+	if len(line) > maxMessageBytes {
+		return "", fmt.Errorf("the message is %d bytes; the limit is %d", len(line), maxMessageBytes)
+	}
+	return line, nil
+}
