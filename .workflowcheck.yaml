@@ -1,0 +1,2 @@
+# Functions that workflowcheck would flag although their result is the same on every replay.
+decls: {}
