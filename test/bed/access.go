@@ -1,0 +1,82 @@
+package bed
+
+import (
+	"context"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+const adminUser = "bed-admin"
+
+// UserKubeconfig writes a kubeconfig for a user, who may do nothing until granted rules.
+func (c *Cluster) UserKubeconfig(user string, groups ...string) (string, error) {
+	certPEM, keyPEM, err := c.authority.issue(pkix.Name{CommonName: user, Organization: groups}, x509.ExtKeyUsageClientAuth)
+	if err != nil {
+		return "", err
+	}
+	return c.writeKubeconfig(user, &clientcmdapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM})
+}
+
+// ServiceAccountKubeconfig writes a kubeconfig with a token of an existing service account.
+func (c *Cluster) ServiceAccountKubeconfig(ctx context.Context, namespace, name string) (string, error) {
+	token, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	if err != nil {
+		return "", err
+	}
+	return c.writeKubeconfig(namespace+"."+name, &clientcmdapi.AuthInfo{Token: token.Status.Token})
+}
+
+func (c *Cluster) writeKubeconfig(name string, auth *clientcmdapi.AuthInfo) (string, error) {
+	path := c.path(name + ".kubeconfig")
+	return path, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"bed": {Server: "https://" + local(c.port), CertificateAuthority: c.path(authorityCertFile)},
+		},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: auth},
+		Contexts:       map[string]*clientcmdapi.Context{"bed": {Cluster: "bed", AuthInfo: name}},
+		CurrentContext: "bed",
+	}, path)
+}
+
+// Everything is the rule that allows all.
+var Everything = rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"*"}}
+
+// Grant gives a user rules across the cluster, and returns once they are in force.
+func (c *Cluster) Grant(ctx context.Context, user string, first rbacv1.PolicyRule, more ...rbacv1.PolicyRule) error {
+	meta := metav1.ObjectMeta{GenerateName: user + "-"}
+	role, err := Create(ctx, c, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: append(more, first)})
+	if err != nil {
+		return err
+	}
+	_, err = Create(ctx, c, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: meta,
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role.Name},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
+	})
+	if err != nil {
+		return err
+	}
+	resource, subresource, _ := strings.Cut(first.Resources[0], "/")
+	question := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: user,
+		ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Verb: first.Verbs[0], Group: first.APIGroups[0], Resource: resource, Subresource: subresource,
+		},
+	}}
+	return Await(ctx, "the rules of "+user, func(ctx context.Context) error {
+		answer, err := Create(ctx, c, question)
+		if err == nil && !answer.Status.Allowed {
+			return fmt.Errorf("%s may not %s %s yet", user, first.Verbs[0], resource)
+		}
+		return err
+	})
+}

@@ -1,0 +1,54 @@
+package bed
+
+import (
+	"context"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Options choose the servers of a Bed.
+type Options struct {
+	Cluster  ClusterOptions
+	Temporal TemporalOptions
+}
+
+// Bed is a cluster, a Temporal server and the product's binary.
+type Bed struct {
+	Cluster  *Cluster
+	Temporal *Temporal
+	Binary   string
+}
+
+// Start builds the binary and starts the servers. All their files go under dir.
+func Start(ctx context.Context, dir string, options Options) (*Bed, error) {
+	binary, err := BuildBinary(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	b := &Bed{Binary: binary}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		b.Cluster, err = StartCluster(ctx, filepath.Join(dir, "cluster"), options.Cluster)
+		return err
+	})
+	group.Go(func() (err error) {
+		b.Temporal, err = StartTemporal(ctx, filepath.Join(dir, "temporal"), options.Temporal)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+// Close ends the servers. Close each Site first.
+func (b *Bed) Close() {
+	if b.Temporal != nil {
+		b.Temporal.Close()
+	}
+	if b.Cluster != nil {
+		b.Cluster.Close()
+	}
+}

@@ -1,0 +1,72 @@
+package bed
+
+import (
+	"context"
+	"maps"
+	"os"
+	"sync"
+
+	"go.temporal.io/sdk/client"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// LabelSite is on every node of a site, whose workers manage no others. Without
+// it a worker's sweeper would take other sites' taints for leftovers.
+const LabelSite = "bed.gpu-recovery/site"
+
+// Site is one installation of the product on a shared Bed.
+type Site struct {
+	*Bed
+	// Name is that of its Kubernetes namespace, its Temporal namespace and its workers' user.
+	Name string
+	// Dir holds the logs of its processes.
+	Dir string
+	// Client is for its Temporal namespace.
+	Client client.Client
+	// Kubeconfig is what its workers use. The user may do nothing until Cluster.Grant.
+	Kubeconfig string
+
+	mu        sync.Mutex
+	processes []*Process
+}
+
+// NewSite makes the namespaces of a site. The name must be a DNS label that the bed has not seen.
+func (b *Bed) NewSite(ctx context.Context, dir, name string) (_ *Site, err error) {
+	s := &Site{Bed: b, Name: name, Dir: dir}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if s.Kubeconfig, err = b.Cluster.UserKubeconfig(name); err != nil {
+		return nil, err
+	}
+	labels := map[string]string{resourcev1.DRAAdminNamespaceLabelKey: "true"}
+	if _, err := Create(ctx, b.Cluster, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}); err != nil {
+		return nil, err
+	}
+	if s.Client, err = b.Temporal.NewNamespace(ctx, name); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close kills the site's processes. Its objects and workflows stay.
+func (s *Site) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, process := range s.processes {
+		process.Kill()
+	}
+	s.Client.Close()
+}
+
+// NodeLabels select the site's nodes.
+func (s *Site) NodeLabels() map[string]string { return map[string]string{LabelSite: s.Name} }
+
+// AddNode creates a node that the site's workers manage. Its name must be unique in the cluster.
+func (s *Site) AddNode(ctx context.Context, name string, labels map[string]string) (*corev1.Node, error) {
+	node := Node(name, labels)
+	maps.Copy(node.Labels, s.NodeLabels())
+	return Create(ctx, s.Cluster, node)
+}
