@@ -1,0 +1,101 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/bounded"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/hostexec"
+	"github.com/gpu-recovery/gpu-recovery/internal/journal"
+	"github.com/gpu-recovery/gpu-recovery/internal/pci"
+	"github.com/gpu-recovery/gpu-recovery/internal/vendors"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// serviceLimit is above the 90 s that systemd gives a service to start or stop.
+const serviceLimit = 100 * time.Second
+
+func isClientChange(c journal.Change) bool {
+	return c.Kind == journal.KindService || c.Kind == journal.KindPersistence
+}
+
+// pauseClients switches off persistence and stops the configured services.
+// Only what was on is journaled, so only that is switched on again.
+func (m *Machine) pauseClients(ctx context.Context, bootID string, cards pci.Tree) error {
+	owe := func(change journal.Change) error {
+		change.BootID = bootID
+		return m.journal.Update(func(s *journal.State) { s.Owe(change) })
+	}
+	for _, card := range cards {
+		driver, ok := m.vendors.Of(card).(vendors.Persister)
+		if !ok {
+			continue
+		}
+		// A dead GPU cannot say. If its daemon holds it, the check for holders will.
+		if on, err := driver.Persistent(ctx, card.Address); err != nil || !on {
+			continue
+		}
+		if err := owe(journal.Change{Kind: journal.KindPersistence, Target: string(card.Address), GPU: card.Address}); err != nil {
+			return err
+		}
+		if err := driver.SetPersistent(ctx, card.Address, false); err != nil {
+			return fmt.Errorf("switch off persistence mode of %s: %w", card.Address, err)
+		}
+	}
+	for _, unit := range m.config.Services {
+		active, err := m.isActive(ctx, unit)
+		if err == nil && active {
+			if err = owe(journal.Change{Kind: journal.KindService, Target: unit}); err == nil {
+				err = m.systemctl(ctx, "stop", unit)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("stop %s: %w", unit, err)
+		}
+	}
+	return nil
+}
+
+func (m *Machine) resumePersistence(address gpu.Address) error {
+	tree, err := m.bus.Scan()
+	if err != nil {
+		return err
+	}
+	card, _ := tree.Find(address)
+	driver, ok := m.vendors.Of(card).(vendors.Persister)
+	if !ok {
+		return errors.New("the device has not come back")
+	}
+	return driver.SetPersistent(context.Background(), address, true)
+}
+
+func (m *Machine) startService(unit string) error {
+	return m.systemctl(context.Background(), "start", unit)
+}
+
+func (m *Machine) isActive(ctx context.Context, unit string) (bool, error) {
+	const inactive, unknown = 3, 4 // exit codes of is-active
+	err := m.systemctl(ctx, "is-active", unit)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && (exit.ExitCode() == inactive || exit.ExitCode() == unknown) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (m *Machine) systemctl(ctx context.Context, verb, unit string) error {
+	program, ok := hostexec.Find("systemctl", m.config.Root)
+	if !ok {
+		return errors.New("the host has no systemctl")
+	}
+	output, err := bounded.Call(ctx, m.looks, "systemctl "+verb, serviceLimit, func(ctx context.Context) (string, error) {
+		return program.Run(ctx, nil, verb, unit)
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %s", err, words.Line(output, outputLimit/4))
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/vendors"
+)
+
+// MaxConfigBytes is the size limit of the agent's configuration file.
+const MaxConfigBytes = 64 << 10
+
+// Config is the agent's own configuration. Its paths are the host's, and what is empty takes its default.
+type Config struct {
+	// Root is where the host's file system is mounted.
+	Root        string `json:"-"`
+	AllowReboot bool   `json:"-"`
+
+	// DriverRoot is where NVIDIA's driver container has its files.
+	DriverRoot string `json:"driverRoot"`
+	// Services are systemd units that are stopped for the length of a reset.
+	Services []string `json:"services"`
+	// Firmware is what reflash writes.
+	Firmware vendors.Firmware `json:"firmware"`
+	// RebootCommand is a program of the host and its arguments.
+	RebootCommand      []string `json:"rebootCommand"`
+	PodResourcesSocket string   `json:"podResourcesSocket"`
+}
+
+var (
+	unitForm     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9:_.@-]{0,200}$`)
+	checksumForm = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
+)
+
+// LoadConfig reads a configuration file. An empty path gives the defaults.
+func LoadConfig(path string) (Config, error) {
+	if path == "" {
+		return Config{}, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("read the agent's configuration: %w", err)
+	}
+	defer file.Close()
+	config, err := parseConfig(file)
+	if err != nil {
+		return Config{}, fmt.Errorf("agent configuration %s: %w", path, err)
+	}
+	return config, nil
+}
+
+func parseConfig(r io.Reader) (Config, error) {
+	var config Config
+	data, err := io.ReadAll(io.LimitReader(r, MaxConfigBytes+1))
+	if err != nil {
+		return config, err
+	}
+	if len(data) > MaxConfigBytes {
+		return config, fmt.Errorf("it is larger than the limit of %d KiB", MaxConfigBytes>>10)
+	}
+	if err := yaml.UnmarshalStrict(data, &config); err != nil {
+		return config, err
+	}
+	return config, config.validate()
+}
+
+func (c Config) validate() error {
+	var problems []error
+	absolute := func(key, path string) {
+		if path != "" && !filepath.IsAbs(path) {
+			problems = append(problems, fmt.Errorf("%s: %q is not an absolute path", key, path))
+		}
+	}
+	absolute("driverRoot", c.DriverRoot)
+	absolute("firmware.file", c.Firmware.File)
+	absolute("podResourcesSocket", c.PodResourcesSocket)
+	for _, unit := range c.Services {
+		if !unitForm.MatchString(unit) {
+			problems = append(problems, fmt.Errorf("services: %q is not the name of a systemd service", unit))
+		}
+	}
+	if c.Firmware != (vendors.Firmware{}) && (c.Firmware.File == "" || !checksumForm.MatchString(c.Firmware.SHA256)) {
+		problems = append(problems, errors.New("firmware: give both file and sha256, the latter as 64 hex digits"))
+	}
+	if len(c.RebootCommand) > 0 && !filepath.IsAbs(c.RebootCommand[0]) && !unitForm.MatchString(c.RebootCommand[0]) {
+		problems = append(problems, fmt.Errorf("rebootCommand: %q is neither a program's name nor an absolute path", c.RebootCommand[0]))
+	}
+	return errors.Join(problems...)
+}
+
+func (c Config) withDefaults() Config {
+	if c.Root == "" {
+		c.Root = "/"
+	}
+	if c.DriverRoot == "" {
+		c.DriverRoot = "/run/nvidia/driver"
+	}
+	if len(c.RebootCommand) == 0 {
+		c.RebootCommand = []string{"systemctl", "reboot"}
+	}
+	if c.PodResourcesSocket == "" {
+		c.PodResourcesSocket = "/var/lib/kubelet/pod-resources/kubelet.sock"
+	}
+	units := make([]string, len(c.Services))
+	for i, name := range c.Services {
+		units[i] = strings.TrimSuffix(name, ".service") + ".service"
+	}
+	c.Services = units
+	return c
+}

@@ -1,0 +1,153 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/journal"
+	"github.com/gpu-recovery/gpu-recovery/internal/pci"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// How long a method may take before it counts as hung.
+const (
+	// The kernel itself waits a minute for a device to come back.
+	sysfsTimeout = 2 * time.Minute
+	toolTimeout  = 5 * time.Minute
+	// perStepTimeout is added for each further reset of an attempt, as they run in turn.
+	perStepTimeout = time.Minute
+	// A GPU server can spend ten minutes in its firmware.
+	rebootTimeout  = 30 * time.Minute
+	reflashTimeout = 30 * time.Minute
+	maxTimeout     = 4 * time.Hour
+)
+
+// plan is how one method would be applied. Inspection and the reset use the
+// same plan, so what was drained is what is reached.
+type plan struct {
+	steps []step
+	// reached is every function that the steps reach.
+	reached pci.Tree
+	timeout time.Duration
+}
+
+// step is one reset: of a function, a bus, a slot, or a group of linked GPUs.
+type step struct {
+	reached pci.Tree
+	// byTool is set when a vendor's tool does the work. It needs the driver bound.
+	byTool bool
+	// changes are what run alters, besides drivers and virtual functions.
+	changes []journal.Change
+	run     func(context.Context) (output string, err error)
+}
+
+// plan returns an error that says why, when the method cannot be used.
+func (m *Machine) plan(ctx context.Context, inv inventory, targets pci.Tree, method api.Method) (plan, error) {
+	if method == api.MethodAuto || !slices.Contains(gpu.Methods(), method) {
+		return plan{}, errors.New("there is no such method")
+	}
+	for _, card := range targets {
+		if why := inv.details[card.Address].NeedsFirmware; why != "" && method != api.MethodReflash {
+			return plan{}, fmt.Errorf("%s %s, which no reset cures: use the method reflash on it alone", card.Address, why)
+		}
+	}
+	if method == api.MethodReboot {
+		_, err := m.rebootProgram()
+		return plan{reached: inv.tree.GPUs(), timeout: rebootTimeout}, err
+	}
+	var p plan
+	var reached []gpu.Address
+	for queue := slices.Clone(targets); len(queue) > 0; queue = queue[1:] {
+		if slices.Contains(reached, queue[0].Address) {
+			continue
+		}
+		s, err := m.step(ctx, inv, queue[0], method)
+		if err != nil {
+			return plan{}, err
+		}
+		// A bridge further up resets all that an earlier step would have.
+		p.steps = append(slices.DeleteFunc(p.steps, s.covers), s)
+		reached = append(reached, s.reached.Addresses()...)
+		for _, card := range s.reached.GPUs() {
+			queue = append(queue, inv.linked(card)...)
+		}
+	}
+	p.reached, p.timeout = inv.tree.At(reached), timeoutOf(method, p.steps)
+	if foreign := p.reached.Foreign(); len(foreign) > 0 {
+		return plan{}, fmt.Errorf("it would also reach %s", describe(foreign))
+	}
+	return p, nil
+}
+
+func (s step) covers(other step) bool {
+	return len(s.reached.At(other.reached.Addresses())) == len(other.reached)
+}
+
+func (m *Machine) step(ctx context.Context, inv inventory, card pci.Function, method api.Method) (step, error) {
+	group := inv.linked(card)
+	tool, err := m.vendors.Of(card).Tool(ctx, method, group)
+	if err != nil {
+		return step{}, err
+	}
+	reached, err := m.reach(inv.tree, card, method)
+	if err != nil {
+		return step{}, err
+	}
+	if tool == nil {
+		return m.sysfsStep(reached, card, method)
+	}
+	addresses := reached.Addresses()
+	for _, member := range group {
+		addresses = append(append(addresses, member.Address), inv.tree.VirtualOf(member.Address).Addresses()...)
+	}
+	return step{
+		reached: inv.tree.At(addresses),
+		byTool:  true,
+		run:     func(ctx context.Context) (string, error) { return tool(ctx, m.journal.Lock()) },
+	}, nil
+}
+
+// reach returns the functions that a method resets, whoever carries it out.
+func (m *Machine) reach(tree pci.Tree, card pci.Function, method api.Method) (pci.Tree, error) {
+	slot, inSlot := m.bus.SlotOf(card)
+	switch {
+	case method == api.MethodSlot && !inSlot:
+		return nil, fmt.Errorf("%s is in no slot whose power Linux can switch", card.Address)
+	case method == api.MethodSlot:
+		return tree.InSlot(slot), nil
+	case method != api.MethodSBR && method != api.MethodAMC:
+		return tree.Where(func(f pci.Function) bool { return f.Address == card.Address || f.Physical == card.Address }), nil
+	case len(card.Bridges) == 0:
+		return nil, fmt.Errorf("%s is on a root bus, as in a virtual machine, with no bridge above it", card.Address)
+	case method == api.MethodSBR:
+		return tree.Below(card.Bridges[0]), nil
+	case inSlot:
+		return tree.InSlot(slot), nil
+	}
+	// A card's controller resets the whole card. With no slot to show where that ends, assume the most.
+	return tree.Below(card.Bridges[len(card.Bridges)-1]), nil
+}
+
+func timeoutOf(method api.Method, steps []step) time.Duration {
+	further := time.Duration(len(steps) - 1)
+	switch {
+	case method == api.MethodReflash:
+		return min(reflashTimeout*(1+further), maxTimeout)
+	case slices.ContainsFunc(steps, func(s step) bool { return s.byTool }):
+		return min(toolTimeout+perStepTimeout*further, maxTimeout)
+	}
+	return min(sysfsTimeout+perStepTimeout*further, maxTimeout)
+}
+
+func describe(functions pci.Tree) string {
+	names := make([]string, len(functions))
+	for i, f := range functions {
+		names[i] = f.String()
+	}
+	return words.List(names, listLimit)
+}

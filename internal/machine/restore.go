@@ -1,0 +1,159 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/journal"
+	"github.com/gpu-recovery/gpu-recovery/internal/pci"
+)
+
+const (
+	// startupWait is how long Open waits for the restore. After that the agent
+	// starts anyway, so that it can say what it is stuck on.
+	startupWait = 5 * time.Second
+	// A function is given appearWait to show up after its slot or its GPU is back.
+	appearWait  = 5 * time.Second
+	appearRetry = 100 * time.Millisecond
+)
+
+// resume takes over what the agent before this one left unfinished.
+func (m *Machine) resume(ctx context.Context, bootID string) {
+	state := m.journal.State()
+	a, left := newAttempt(gpu.Order{Timeout: sysfsTimeout}), false
+	for _, run := range state.Runs {
+		if entry, ok := run.Unfinished(); ok {
+			a.order = gpu.Order{Run: run.ID, Number: entry.Number, Method: entry.Method, BootID: entry.BootID}
+			a.started, left = entry.StartedAt, true
+			if entry.Method == api.MethodReboot && entry.BootID == bootID {
+				a.deadline = entry.Deadline
+			}
+		}
+	}
+	if !left && len(state.Changes) == 0 {
+		return
+	}
+	m.mu.Lock()
+	if a.order.Method == api.MethodReboot && a.order.BootID == bootID {
+		m.start(a, m.awaitReboot)
+		m.mu.Unlock()
+		return
+	}
+	m.start(a, m.finishInterrupted)
+	m.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, startupWait)
+	defer cancel()
+	if a.wait(ctx) != nil {
+		m.log.Warn("Still putting back what an interrupted reset had changed")
+	}
+}
+
+func (m *Machine) finishInterrupted(_ context.Context, a *attempt) ending {
+	end := ending{outcome: api.OutcomeInterrupted, output: "the agent stopped in the middle of this reset"}
+	if a.order.Method == api.MethodReboot {
+		end = ending{outcome: api.OutcomeDone}
+	}
+	if err := m.restore(nil, func(journal.Change) bool { return true }); err != nil {
+		end.output += "\n" + err.Error()
+	}
+	return end
+}
+
+// restore puts back the journaled changes that pass a test. One that failed
+// before is tried again only if its GPU is among drained.
+func (m *Machine) restore(drained []gpu.Address, test func(journal.Change) bool) error {
+	bootID, err := m.bootID()
+	if err != nil {
+		return err
+	}
+	var settled, kept []journal.Change
+	var problems []error
+	lost := map[gpu.Address]bool{}
+	for _, change := range inRestoreOrder(m.journal.State().Changes) {
+		switch {
+		case change.BootID != bootID: // the reboot has undone it
+			settled = append(settled, change)
+		case !test(change), change.Failed && change.GPU != "" && !slices.Contains(drained, change.GPU):
+		default:
+			if err := m.putBack(change, lost[change.GPU]); err != nil {
+				m.log.Error("Could not put back a change", "kind", change.Kind, "target", change.Target, "error", err)
+				problems = append(problems, fmt.Errorf("restore %s of %s: %w", change.Kind, change.Target, err))
+				change.Failed, lost[change.GPU] = true, true
+				kept = append(kept, change)
+			} else {
+				settled = append(settled, change)
+			}
+		}
+	}
+	if len(settled)+len(kept) == 0 {
+		return nil
+	}
+	return errors.Join(append(problems, m.journal.Update(func(s *journal.State) {
+		for _, change := range settled {
+			s.Settle(change)
+		}
+		s.Owe(kept...)
+	}))...)
+}
+
+func inRestoreOrder(changes []journal.Change) []journal.Change {
+	kinds := journal.Kinds()
+	return slices.SortedStableFunc(slices.Values(changes), func(a, b journal.Change) int {
+		return slices.Index(kinds, a.Kind) - slices.Index(kinds, b.Kind)
+	})
+}
+
+// putBack may run twice for a change, or for one that was never made.
+// It waits for no function of a GPU that is lost.
+func (m *Machine) putBack(c journal.Change, lost bool) error {
+	address := gpu.Address(c.Target)
+	switch c.Kind {
+	case journal.KindSlotPower:
+		return m.bus.SetPower(c.Target, true)
+	case journal.KindService:
+		return m.startService(c.Target)
+	case journal.KindPersistence:
+		return m.resumePersistence(address)
+	}
+	if err := m.awaitFunction(address, c.Kind == journal.KindRemoved, lost); err != nil {
+		return err
+	}
+	switch c.Kind {
+	case journal.KindResetMethod:
+		return m.ensure(address, pci.AttrResetMethod, c.Value)
+	case journal.KindOverride, journal.KindVirtualOverride:
+		return m.ensure(address, pci.AttrDriverOverride, c.Value)
+	case journal.KindDriver, journal.KindVirtualDriver:
+		return m.bus.Bind(address, c.Value)
+	case journal.KindVirtualFunctions:
+		return m.ensure(address, pci.AttrVirtualFunctions, c.Value)
+	default:
+		return nil
+	}
+}
+
+func (m *Machine) ensure(address gpu.Address, attribute, value string) error {
+	if m.bus.Read(address, attribute) == value {
+		return nil
+	}
+	return m.bus.Write(address, attribute, value)
+}
+
+func (m *Machine) awaitFunction(address gpu.Address, rescan, lost bool) error {
+	for deadline := time.Now().Add(appearWait); !m.bus.Has(address, "vendor"); time.Sleep(appearRetry) {
+		if lost || time.Now().After(deadline) {
+			return errors.New("the device has not come back")
+		}
+		if rescan {
+			if err := m.bus.Rescan(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

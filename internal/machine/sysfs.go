@@ -1,0 +1,131 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/journal"
+	"github.com/gpu-recovery/gpu-recovery/internal/pci"
+)
+
+// powerOffTime lets a card's supplies drain, so that it starts cold.
+const powerOffTime = 2 * time.Second
+
+// sysfsStep is a method as the kernel alone carries it out. Every such step
+// runs with the drivers unbound, since GPU drivers do not survive a reset under them.
+func (m *Machine) sysfsStep(reached pci.Tree, card pci.Function, method api.Method) (s step, err error) {
+	switch method {
+	case api.MethodRebind:
+		s, err = m.rebind(card)
+	case api.MethodFLR:
+		s, err = m.functionReset(card, "flr", "af_flr")
+	case api.MethodSBR:
+		s, err = m.busReset(reached, card)
+	case api.MethodSlot:
+		s = m.powerCycle(reached, card)
+	default:
+		err = fmt.Errorf("the vendor of %s has no such method", card.Address)
+	}
+	s.reached = reached
+	return s, err
+}
+
+func quiet(run func() error) func(context.Context) (string, error) {
+	return func(context.Context) (string, error) { return "", run() }
+}
+
+// rebind has nothing to do between the unbind and the bind that surround every step.
+func (m *Machine) rebind(card pci.Function) (step, error) {
+	if card.Driver == "" {
+		return step{}, fmt.Errorf("%s has no driver bound", card.Address)
+	}
+	return step{run: quiet(func() error { return nil })}, nil
+}
+
+// functionReset resets one function by the first of the kernel's methods that it offers.
+func (m *Machine) functionReset(card pci.Function, names ...string) (step, error) {
+	if !m.bus.Has(card.Address, pci.AttrReset) {
+		return step{}, fmt.Errorf("the kernel has no way to reset %s", card.Address)
+	}
+	reset := func() error { return m.bus.Write(card.Address, pci.AttrReset, "1") }
+	if !m.bus.Has(card.Address, pci.AttrResetMethod) {
+		// Before Linux 5.15 the kernel chooses, but never a way that reaches another function.
+		if names[0] != "flr" {
+			return step{}, fmt.Errorf("this kernel cannot be told how to reset %s", card.Address)
+		}
+		return step{run: quiet(reset)}, nil
+	}
+	offered := m.bus.Read(card.Address, pci.AttrResetMethod)
+	i := slices.IndexFunc(names, func(name string) bool { return slices.Contains(strings.Fields(offered), name) })
+	if i < 0 {
+		return step{}, fmt.Errorf("the reset_method of %s offers %q, not %q", card.Address, offered, names[0])
+	}
+	return step{
+		changes: []journal.Change{{Kind: journal.KindResetMethod, Target: string(card.Address), Value: offered, GPU: card.Address}},
+		run: quiet(func() error {
+			if err := m.bus.Write(card.Address, pci.AttrResetMethod, names[i]); err != nil {
+				return err
+			}
+			return reset()
+		}),
+	}, nil
+}
+
+func (m *Machine) busReset(reached pci.Tree, card pci.Function) (step, error) {
+	bridge := card.Bridges[0]
+	if m.bus.Has(bridge, pci.AttrResetSubordinate) {
+		return step{run: quiet(func() error { return m.bus.Write(bridge, pci.AttrResetSubordinate, "1") })}, nil
+	}
+	// Older kernels reset a bus only for a function that is alone on it, so
+	// the card's other functions are removed for the length of the reset.
+	others := reached.Where(func(f pci.Function) bool { return f.Address != card.Address && f.Physical == "" })
+	if strangers := others.Where(func(f pci.Function) bool { return !f.BelongsTo(card) }); len(strangers) > 0 {
+		return step{}, fmt.Errorf("%s shares its bus with %s, and this kernel has no reset_subordinate", card.Address, describe(strangers))
+	}
+	s, err := m.functionReset(card, "bus")
+	if err != nil {
+		return step{}, err
+	}
+	s.changes = append(s.changes, removals(others, card)...)
+	reset := s.run
+	s.run = func(ctx context.Context) (string, error) {
+		for _, f := range others {
+			if err := m.bus.Write(f.Address, pci.AttrRemove, "1"); err != nil {
+				return "", err
+			}
+		}
+		return reset(ctx)
+	}
+	return s, nil
+}
+
+// powerCycle only switches off: restoring switches on and rescans, also after a crash.
+func (m *Machine) powerCycle(reached pci.Tree, card pci.Function) step {
+	slot, _ := m.bus.SlotOf(card)
+	changes := removals(reached.Where(func(f pci.Function) bool { return f.Physical == "" }), card)
+	for _, f := range reached.GPUs() {
+		// A rediscovered function has forgotten which methods it was limited to.
+		if offered := m.bus.Read(f.Address, pci.AttrResetMethod); offered != "" {
+			changes = append(changes, journal.Change{Kind: journal.KindResetMethod, Target: string(f.Address), Value: offered, GPU: f.Address})
+		}
+	}
+	return step{
+		changes: append(changes, journal.Change{Kind: journal.KindSlotPower, Target: slot.Name, GPU: card.Address}),
+		run: quiet(func() error {
+			defer time.Sleep(powerOffTime)
+			return m.bus.SetPower(slot.Name, false)
+		}),
+	}
+}
+
+func removals(functions pci.Tree, card pci.Function) []journal.Change {
+	var changes []journal.Change
+	for _, f := range functions {
+		changes = append(changes, journal.Change{Kind: journal.KindRemoved, Target: string(f.Address), GPU: card.Address})
+	}
+	return changes
+}

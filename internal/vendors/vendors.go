@@ -1,0 +1,127 @@
+// Package vendors holds what differs between makers of GPUs. Each is one file
+// that implements Vendor, and one line in NewSet.
+package vendors
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/holders"
+	"github.com/gpu-recovery/gpu-recovery/internal/pci"
+)
+
+// Vendor is one maker's knowledge of its GPUs. No call but a Reset may block for long.
+type Vendor interface {
+	// Ladder lists what auto tries, mildest first. The agent adds reboot.
+	Ladder() []api.Method
+	// Describe tells what can be learnt of a GPU, even a dead one.
+	Describe(ctx context.Context, card pci.Function) Details
+	// Use tells how processes hold a GPU, beyond its DRM and VFIO nodes.
+	Use(ctx context.Context, card pci.Function) Use
+	// Tool returns the vendor's own way to apply a method to a group of linked
+	// GPUs. It returns no Reset to leave the method to sysfs, and an error that
+	// says why when the method cannot work.
+	Tool(ctx context.Context, method api.Method, group pci.Tree) (Reset, error)
+	// Check runs those of the vendor's health checks that are installed.
+	Check(ctx context.Context, before gpu.Device) []api.Check
+}
+
+// Persister is a Vendor whose driver can keep a GPU open with no client.
+type Persister interface {
+	Persistent(ctx context.Context, address gpu.Address) (bool, error)
+	SetPersistent(ctx context.Context, address gpu.Address, on bool) error
+}
+
+// Reset runs a vendor's tool to its end, and returns what it printed. The tool inherits lock.
+type Reset func(ctx context.Context, lock *os.File) (string, error)
+
+// Details is what a vendor knows of a GPU.
+type Details struct {
+	Vendor string
+	UUID   string
+	// State is what Check wants to find again.
+	State map[string]string
+	// Linked are the GPUs that can only be reset together with this one.
+	Linked []gpu.Address
+	// Aliases are further names that a device plugin may give the GPU or its partitions.
+	Aliases []string
+	// NeedsFirmware says why no reset can help, or is empty.
+	NeedsFirmware string
+}
+
+// Use is how processes hold a GPU.
+type Use struct {
+	// Nodes are the GPU's own, and its partitions'.
+	Nodes []holders.Node
+	// Shared is a node of all the vendor's GPUs. A process that has it open is
+	// a holder unless Elsewhere says that it uses only other GPUs.
+	Shared    holders.Node
+	Elsewhere func(pid int) bool
+	// PIDs are users by the driver's own account.
+	PIDs []int
+	// Paused is the command of a daemon that lets go when persistence is switched off.
+	Paused string
+	// Partner is the command of a daemon that takes part in a reset by the vendor's tool.
+	Partner string
+}
+
+// Firmware is an image that reflash may write.
+type Firmware struct {
+	// File is a path on the host.
+	File   string `json:"file"`
+	SHA256 string `json:"sha256"`
+}
+
+// Host says where a machine keeps things.
+type Host struct {
+	// Root is where the host's file system is mounted.
+	Root string
+	// DriverRoot is the host's path of NVIDIA's driver container.
+	DriverRoot string
+	Firmware   Firmware
+}
+
+// Set is every vendor, on one host.
+type Set struct {
+	known map[uint16]Vendor
+}
+
+// NewSet returns the vendors. It loads no library and looks for no tool: a driver may be installed later.
+func NewSet(host Host) *Set {
+	return &Set{known: map[uint16]Vendor{pci.VendorIntel: intelName{}}}
+}
+
+type intelName struct{ generic }
+
+func (intelName) Describe(context.Context, pci.Function) Details { return Details{Vendor: "intel"} }
+
+// Release closes the agent's own handles on GPUs, and keeps them closed until resume is called.
+func (s *Set) Release(context.Context) (resume func(), err error) { return func() {}, nil }
+
+// Of returns a GPU's vendor.
+func (s *Set) Of(card pci.Function) Vendor {
+	if vendor, ok := s.known[card.Vendor]; ok {
+		return vendor
+	}
+	return generic{}
+}
+
+// generic is any vendor's GPU, as sysfs alone can treat it.
+type generic struct{}
+
+func (generic) Ladder() []api.Method {
+	return []api.Method{api.MethodRebind, api.MethodFLR, api.MethodSBR, api.MethodSlot}
+}
+
+func (generic) Describe(_ context.Context, card pci.Function) Details {
+	return Details{Vendor: fmt.Sprintf("%04x", card.Vendor)}
+}
+
+func (generic) Use(context.Context, pci.Function) Use { return Use{} }
+
+func (generic) Tool(context.Context, api.Method, pci.Tree) (Reset, error) { return nil, nil }
+
+func (generic) Check(context.Context, gpu.Device) []api.Check { return nil }
