@@ -1,0 +1,120 @@
+// Package blocker turns everything that a recovery waits for into a short report.
+package blocker
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+const (
+	maxEntries   = 12
+	maxNames     = 5
+	maxTextBytes = 400
+	// MaxMessageBytes keeps a message within what the events API takes.
+	MaxMessageBytes = 1000
+)
+
+// Report says what holds a recovery, within a fixed size.
+type Report struct {
+	Blockers []api.Blocker `json:"blockers,omitempty"`
+	PodsLeft int           `json:"podsLeft,omitempty"`
+	// Set identifies the blocking things, also those that were cut. It is empty when there are none.
+	Set string `json:"set,omitempty"`
+	// Budgets names the budgets that block, with the reasons; BudgetSet identifies them.
+	Budgets   string `json:"budgets,omitempty"`
+	BudgetSet string `json:"budgetSet,omitempty"`
+}
+
+// NewReport merges and caps the blockers. Those in byBudget are also reported as the budgets' doing.
+func NewReport(byBudget, others []api.Blocker, podsLeft int) Report {
+	all := slices.Concat(byBudget, others)
+	return Report{
+		Blockers: Condense(all), PodsLeft: podsLeft, Set: identify(all),
+		Budgets: Sentence(Condense(byBudget)), BudgetSet: identify(byBudget),
+	}
+}
+
+// Of reports blockers that have nothing to do with budgets or pods.
+func Of(blockers ...api.Blocker) Report { return NewReport(nil, blockers, 0) }
+
+// Equal reports whether two reports say the same.
+func (r Report) Equal(other Report) bool {
+	return r.Set == other.Set && r.PodsLeft == other.PodsLeft && slices.Equal(r.Blockers, other.Blockers)
+}
+
+// Condense merges blockers that differ only by name, and cuts the list with "and N more".
+func Condense(blockers []api.Blocker) []api.Blocker {
+	sorted := slices.Clone(blockers)
+	slices.SortFunc(sorted, func(a, b api.Blocker) int {
+		return cmp.Or(cmp.Compare(rank(a.Kind), rank(b.Kind)), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Reason, b.Reason))
+	})
+	var entries []api.Blocker
+	names, cut := map[api.Blocker][]string{}, 0
+	for _, b := range slices.Compact(sorted) {
+		entry := api.Blocker{Kind: b.Kind, Reason: words.Line(b.Reason, maxTextBytes), Hint: words.Line(b.Hint, maxTextBytes)}
+		if names[entry] == nil {
+			if len(entries) == maxEntries {
+				cut++
+				continue
+			}
+			entries = append(entries, entry)
+		}
+		names[entry] = append(names[entry], words.Line(b.Name, maxTextBytes))
+	}
+	for i, entry := range entries {
+		entries[i].Name = words.List(names[entry], maxNames)
+	}
+	if cut > 0 {
+		entries = append(entries, api.Blocker{Kind: api.BlockerMore, Name: fmt.Sprintf("and %d more", cut)})
+	}
+	return entries
+}
+
+// Describe says what blocks and why, without the hint.
+func Describe(b api.Blocker) string {
+	if b.Kind == api.BlockerMore {
+		return b.Name
+	}
+	return fmt.Sprintf("%s %s: %s", b.Kind, b.Name, b.Reason)
+}
+
+// Sentence describes as many of the blockers as fit in an event.
+func Sentence(blockers []api.Blocker) string {
+	const room = MaxMessageBytes - 200 // the rest is for the words around it
+	var parts []string
+	size := 0
+	for i, b := range blockers {
+		part := words.Line(Describe(b), room)
+		if size += len(part) + len("; "); size > room && i > 0 {
+			parts = append(parts, "and more; see the status")
+			break
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// rank puts the rarer kinds first, so that a crowd of pods does not push them off the list.
+func rank(kind api.BlockerKind) int {
+	return slices.Index([]api.BlockerKind{api.BlockerBudget, api.BlockerProcess, api.BlockerClaim, api.BlockerPod}, kind)
+}
+
+func identify(blockers []api.Blocker) string {
+	if len(blockers) == 0 {
+		return ""
+	}
+	keys := make([]string, len(blockers))
+	for i, b := range blockers {
+		keys[i] = string(b.Kind) + " " + b.Name
+	}
+	slices.Sort(keys)
+	sum := sha256.Sum256([]byte(strings.Join(slices.Compact(keys), "\n")))
+	return hex.EncodeToString(sum[:8])
+}

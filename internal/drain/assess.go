@@ -1,0 +1,136 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/dra"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// candidate is a pod to evict.
+type candidate struct {
+	pod  *corev1.Pod
+	gate gate
+}
+
+// Assessment is what stands between a snapshot and the reset.
+type Assessment struct {
+	node       string
+	candidates []candidate
+	staying    []api.Staying
+	// pods block without being evicted.
+	pods      []api.Blocker
+	claims    []api.Blocker
+	processes []api.Blocker
+}
+
+// Assess judges a snapshot whose node exists.
+func Assess(job Job, snapshot Snapshot, now time.Time) Assessment {
+	a := Assessment{node: job.Owner.Node}
+	holds := dra.NewMap(a.node, snapshot.Slices, job.Devices, job.Affected).Holds(snapshot.Claims)
+	rules, budgets := newClassifier(job, snapshot.Node, now), indexBudgets(snapshot.Budgets)
+	pods := slices.SortedFunc(slices.Values(snapshot.Pods), func(a, b *corev1.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	for _, pod := range pods {
+		switch v := rules.classify(pod, job.usesAffectedGPU(pod, holds)); v.action {
+		case stay:
+			a.staying = append(a.staying, api.Staying{Pod: nameOf(pod), Reason: v.reason})
+		case block:
+			a.pods = append(a.pods, api.Blocker{Kind: api.BlockerPod, Name: nameOf(pod), Reason: v.reason, Hint: v.hint})
+		case evict:
+			a.candidates = append(a.candidates, candidate{pod, budgets.gateOf(pod)})
+		}
+	}
+	for _, hold := range holds {
+		if hold.Reserved() {
+			a.claims = append(a.claims, claimBlocker(hold))
+		}
+	}
+	for _, holder := range job.Holders {
+		a.processes = append(a.processes, processBlocker(holder, pods))
+	}
+	return a
+}
+
+func (a Assessment) podsLeft() int { return len(a.candidates) + len(a.pods) }
+
+// report names everything in the way. explain speaks for the pods that no budget is known to hold.
+func (a Assessment) report(explain func(*corev1.Pod) (reason, hint string)) blocker.Report {
+	byBudget, open := a.diagnoseBudgets()
+	others := slices.Concat(a.pods, a.claims, a.processes)
+	for _, pod := range open {
+		reason, hint := explain(pod)
+		others = append(others, api.Blocker{Kind: api.BlockerPod, Name: nameOf(pod), Reason: reason, Hint: hint})
+	}
+	return blocker.NewReport(byBudget, others, a.podsLeft())
+}
+
+// diagnoseBudgets explains each closed gate, and returns the pods behind none.
+func (a Assessment) diagnoseBudgets() (blockers []api.Blocker, open []*corev1.Pod) {
+	held, gates := map[string][]*corev1.Pod{}, map[string]gate{}
+	for _, c := range a.candidates {
+		if !c.gate.closed() {
+			open = append(open, c.pod)
+			continue
+		}
+		key := c.gate.key()
+		held[key], gates[key] = append(held[key], c.pod), c.gate
+	}
+	for key, pods := range held {
+		blockers = append(blockers, gates[key].diagnose(pods, a.node)...)
+	}
+	return blockers, open
+}
+
+func claimBlocker(hold dra.Hold) api.Blocker {
+	var consumers []string
+	for _, consumer := range hold.Claim.Status.ReservedFor {
+		consumers = append(consumers, consumer.Resource+"/"+consumer.Name)
+	}
+	reason := fmt.Sprintf("reserves %s for %s", hold.Device, words.List(consumers, 3))
+	if hold.Presumed {
+		reason += "; that device has no known PCI address, so it counts as affected"
+	}
+	return api.Blocker{
+		Kind: api.BlockerClaim, Name: nameOf(hold.Claim), Reason: reason,
+		Hint: "It is released when what it is reserved for is gone. If that is gone already, check kube-controller-manager.",
+	}
+}
+
+func processBlocker(holder gpu.Holder, pods []*corev1.Pod) api.Blocker {
+	b := api.Blocker{
+		Kind: api.BlockerProcess, Name: fmt.Sprintf("%s (pid %d)", holder.Command, holder.PID),
+		Reason: fmt.Sprintf("has %s open", holder.GPU),
+		Hint:   "Stop it on the node. A service that should stop for every reset belongs in the agent's configuration.",
+	}
+	if holder.PodUID == "" {
+		return b
+	}
+	name := "with UID " + holder.PodUID
+	for _, pod := range pods {
+		// A static pod runs under another UID than its mirror has.
+		if string(pod.UID) == holder.PodUID || pod.Annotations[corev1.MirrorPodAnnotationKey] == holder.PodUID {
+			name = nameOf(pod)
+		}
+	}
+	b.Reason += ", in the pod " + name
+	b.Hint = "Delete that pod. For a DaemonSet, name the node label that places it in the policy's defaults.pauseLabels."
+	return b
+}
+
+func listPods(pods []*corev1.Pod) string {
+	names := make([]string, len(pods))
+	for i, pod := range pods {
+		names[i] = pod.Name
+	}
+	return words.List(names, 3)
+}

@@ -1,0 +1,130 @@
+package drain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+)
+
+// gate is the budgets that the eviction API would hold a pod to. With none the
+// pod is free to go, and with more than one the API refuses outright.
+type gate []*policyv1.PodDisruptionBudget
+
+// budgetIndex finds a pod's budgets, with each selector compiled once.
+type budgetIndex map[string][]selectingBudget
+
+type selectingBudget struct {
+	*policyv1.PodDisruptionBudget
+	selector labels.Selector
+}
+
+func indexBudgets(budgets []*policyv1.PodDisruptionBudget) budgetIndex {
+	index := budgetIndex{}
+	for _, budget := range budgets {
+		// The eviction API, too, passes over a selector that it cannot read.
+		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil {
+			index[budget.Namespace] = append(index[budget.Namespace], selectingBudget{budget, selector})
+		}
+	}
+	return index
+}
+
+// gateOf follows the eviction API (pkg/registry/core/pod/storage/eviction.go in Kubernetes).
+func (index budgetIndex) gateOf(pod *corev1.Pod) gate {
+	if pod.Status.Phase == corev1.PodPending || isFinished(pod) || pod.DeletionTimestamp != nil {
+		return nil
+	}
+	var g gate
+	for _, budget := range index[pod.Namespace] {
+		if budget.selector.Matches(labels.Set(pod.Labels)) {
+			g = append(g, budget.PodDisruptionBudget)
+		}
+	}
+	if len(g) == 1 && !IsPodReady(pod) && letsUnhealthyGo(g[0]) {
+		return nil
+	}
+	slices.SortFunc(g, func(a, b *policyv1.PodDisruptionBudget) int { return strings.Compare(a.Name, b.Name) })
+	return g
+}
+
+func letsUnhealthyGo(budget *policyv1.PodDisruptionBudget) bool {
+	status := budget.Status
+	return ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow ||
+		status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy
+}
+
+// allows is how many evictions the gate's status admits. It means nothing for a free pod.
+func (g gate) allows() int {
+	if len(g) != 1 || g[0].Status.ObservedGeneration < g[0].Generation {
+		return 0
+	}
+	return int(g[0].Status.DisruptionsAllowed)
+}
+
+func (g gate) closed() bool { return len(g) > 0 && g.allows() <= 0 }
+
+// key is the same for all pods behind the same budgets, and empty for a free pod.
+func (g gate) key() string {
+	names := make([]string, len(g))
+	for i, budget := range g {
+		names[i] = nameOf(budget)
+	}
+	return strings.Join(names, ", ")
+}
+
+// version changes whenever one of the budgets does.
+func (g gate) version() string {
+	var version strings.Builder
+	for _, budget := range g {
+		version.WriteString(budget.ResourceVersion + ",")
+	}
+	return version.String()
+}
+
+// diagnose explains a closed gate to the operator. pods are those that it holds on the node.
+func (g gate) diagnose(pods []*corev1.Pod, node string) []api.Blocker {
+	force := "or override: gpu-recovery force " + node
+	if len(g) > 1 {
+		blockers := make([]api.Blocker, len(pods))
+		for i, pod := range pods {
+			blockers[i] = api.Blocker{
+				Kind: api.BlockerPod, Name: nameOf(pod),
+				Reason: fmt.Sprintf("multiple PDBs select it (%s), which the eviction API refuses", g.key()),
+				Hint:   "Change the selectors so that one is left, " + force,
+			}
+		}
+		return blockers
+	}
+	reason, hint := whyClosed(g[0])
+	if slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !IsPodReady(pod) }) {
+		hint = "Pods that are not ready keep their own budget closed: set its unhealthyPodEvictionPolicy to AlwaysAllow"
+	}
+	return []api.Blocker{{Kind: api.BlockerBudget, Name: g.key(), Reason: reason + "; holds " + listPods(pods), Hint: hint + ", " + force}}
+}
+
+func whyClosed(budget *policyv1.PodDisruptionBudget) (reason, hint string) {
+	status := budget.Status
+	condition := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition)
+	counts := fmt.Sprintf("(needs %d healthy, has %d)", status.DesiredHealthy, status.CurrentHealthy)
+	switch {
+	case condition != nil && condition.Reason == policyv1.SyncFailedReason:
+		return "never allows eviction, since its pods cannot be counted: " + condition.Message, "Fix the budget"
+	case status.ObservedGeneration < budget.Generation:
+		return "its status is out of date", "If that lasts, check kube-controller-manager"
+	case status.CurrentHealthy < status.ExpectedPods:
+		return fmt.Sprintf("%d pod(s) not ready %s", status.ExpectedPods-status.CurrentHealthy, counts),
+			"Get those pods ready (they may need room on another node), relax the budget"
+	case status.ExpectedPods == 0:
+		return "never allows eviction, since it counts no pods", "For pods without a controller give minAvailable as a number"
+	}
+	return "never allows eviction " + counts, "Add a replica, relax the budget"
+}

@@ -1,0 +1,76 @@
+package marks
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// Paused replaces the value of a label that places a GPU client, so that its DaemonSet leaves the node.
+	Paused = "paused-for-gpu-recovery"
+	// DRADriverLabel is paused last: without the driver, pods cannot give their devices back.
+	DRADriverLabel = operatorPrefix + "dra-driver"
+
+	operatorPrefix = "nvidia.com/gpu.deploy."
+	// NVIDIA's driver manager writes this in place of "true", and after "_" behind any other value.
+	upgradeMark = "paused-for-driver-upgrade"
+)
+
+// ClientLabels lists the labels of the GPU Operator's components that hold a GPU open,
+// then the policy's own. The DRA driver's is not among them.
+func ClientLabels(extra []string) []string {
+	var keys []string
+	for _, name := range []string{"device-plugin", "dcgm", "dcgm-exporter", "gpu-feature-discovery", "dcgm-dra", "dcgm-exporter-dra", "client"} {
+		keys = append(keys, operatorPrefix+name)
+	}
+	return slices.DeleteFunc(append(keys, extra...), func(key string) bool { return key == DRADriverLabel })
+}
+
+// Pausable returns those of the labels that place a client on the node now.
+func Pausable(node *corev1.Node, keys []string) []string {
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+		value, set := node.Labels[key]
+		return !set || value == Paused || strings.HasPrefix(key, operatorPrefix) && value != "true"
+	})
+}
+
+// HeldByUpgrade returns the labels that a driver upgrade has paused.
+func HeldByUpgrade(node *corev1.Node) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(node.Labels)), func(key string) bool {
+		return !strings.HasPrefix(key, operatorPrefix) || !strings.Contains(node.Labels[key], upgradeMark)
+	})
+}
+
+// Pause pauses the labels, and records their values.
+func (o Owner) Pause(node *corev1.Node, keys []string) {
+	o.edit(node, func(r *Record) {
+		for _, key := range Pausable(node, keys) {
+			if r.Paused == nil {
+				r.Paused = map[string]string{}
+			}
+			r.Paused[key], node.Labels[key] = node.Labels[key], Paused
+		}
+	})
+}
+
+// Resume restores the labels that the run paused. One that someone else has set since stays theirs.
+func (o Owner) Resume(node *corev1.Node) {
+	if record := o.record(node); record == nil || len(record.Paused) == 0 {
+		return
+	}
+	o.edit(node, func(r *Record) {
+		for key, earlier := range r.Paused {
+			switch node.Labels[key] {
+			case Paused:
+				node.Labels[key] = earlier
+			case Paused + "_" + upgradeMark:
+				// An upgrade began meanwhile. Left like this, it would end by restoring our value.
+				node.Labels[key] = strings.TrimPrefix(earlier+"_"+upgradeMark, "true_")
+			}
+		}
+		r.Paused = nil
+	})
+}
