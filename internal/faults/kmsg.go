@@ -105,7 +105,7 @@ func (k *kmsg) fill(wait bool) (bool, error) {
 	var n int
 	var readErr error
 	err := k.conn.Read(func(fd uintptr) bool {
-		n, readErr = k.readPastWraps(int(fd), k.buffer[kept:]) //nolint:gosec // a descriptor fits an int
+		n, readErr = k.readPastWraps(int(fd), k.buffer[kept:])
 		return !wait || !errors.Is(readErr, syscall.EAGAIN)
 	})
 	if errors.Is(readErr, syscall.EAGAIN) {

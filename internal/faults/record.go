@@ -38,7 +38,7 @@ func ParseRecord(line string) (Record, bool) {
 	return Record{
 		Facility: int(priority >> 3),
 		Sequence: sequence,
-		Uptime:   time.Duration(micros) * time.Microsecond, //nolint:gosec // 53 bits
+		Uptime:   time.Duration(micros) * time.Microsecond,
 		Text:     escapedByte.ReplaceAllStringFunc(text, unescape),
 	}, true
 }

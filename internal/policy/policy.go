@@ -145,7 +145,7 @@ type Notification struct {
 	URL string `json:"url,omitempty"`
 	// URLFile holds the URL, so that its token can stay in a Secret.
 	URLFile string `json:"urlFile,omitempty"`
-	// Format is slack for Slack's own hosts and json for all others when empty.
+	// Format, when empty, is slack for Slack's incoming webhooks and json for all others.
 	Format Format `json:"format,omitempty"`
 	// Events is every kind when empty.
 	Events []string `json:"events,omitempty"`

@@ -14,7 +14,7 @@ import (
 const (
 	defaultRuns     = 3
 	defaultRunsPer  = 5 * time.Hour
-	maxMessageBytes = 1024
+	maxMessageBytes = 2048
 )
 
 // Rule finds a rule by its name in any letter case.

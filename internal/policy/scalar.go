@@ -114,7 +114,7 @@ func share(least int) func(value) intstr.IntOrString {
 			digits, isPercent := strings.CutSuffix(text, "%")
 			if !isPercent {
 				n, err := parseCount(text, least, maxCount)
-				return intstr.FromInt32(int32(n)), err //nolint:gosec // at most maxCount
+				return intstr.FromInt32(int32(n)), err
 			}
 			n, err := parseCount(strings.TrimSpace(digits), least, 100)
 			if err != nil {

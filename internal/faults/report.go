@@ -1,0 +1,43 @@
+package faults
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+)
+
+const (
+	firstRetry   = 500 * time.Millisecond
+	longestRetry = 30 * time.Second
+)
+
+// Report passes a fault on. After an error it is called again with the same fault.
+type Report = func(ctx context.Context, f gpu.Fault) error
+
+// deliver retries until the report succeeds, and returns false when the context ends first.
+func deliver(ctx context.Context, log *slog.Logger, report Report, fault gpu.Fault) bool {
+	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
+		err := report(ctx, fault)
+		if err == nil {
+			return true
+		}
+		if ctx.Err() == nil {
+			log.Warn("cannot report a fault yet", "fault", fault.Text, "retryIn", pause, "error", err)
+		}
+		if !sleep(ctx, pause) {
+			return false
+		}
+	}
+}
+
+// sleep returns false when the context ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

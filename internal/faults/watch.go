@@ -1,0 +1,179 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+)
+
+const (
+	// maxQueued faults wait in memory while reports fail, where a log that wraps cannot take them.
+	maxQueued = 256
+	// filePoll is for a log that cannot be waited on. The kernel's device can.
+	filePoll = 200 * time.Millisecond
+	// wrapWarningInterval keeps a flood of the kernel's log out of ours.
+	wrapWarningInterval = time.Minute
+)
+
+// Watch follows the kernel log under a host's root, and reports its faults one at a time
+// and in order. It returns nil when the context ends, and an error when the log cannot be read.
+//
+// It goes on where it last stopped, so a fault is reported at least once. After a new boot it
+// reads the log from its start. The very first time it skips what is already there, since
+// those faults may have been cured long ago.
+func Watch(ctx context.Context, root string, log *slog.Logger, report Report) error {
+	bootID, err := readBootID(root)
+	if err != nil {
+		return err
+	}
+	records, err := openKmsg(root)
+	if err != nil {
+		return err
+	}
+	defer records.close()
+	w := &watcher{root: root, bootID: bootID, log: log, records: records, clock: clock{root: root}, repeats: repeats{}}
+	return w.run(ctx, report)
+}
+
+type watcher struct {
+	root, bootID string
+	log          *slog.Logger
+	records      *kmsg
+	clock        clock
+	repeats      repeats
+	// resumeAt is the first sequence number that an earlier run has not dealt with.
+	resumeAt uint64
+	// handled is the sequence number after the last record that was queued or needed no report.
+	handled     uint64
+	wrapWarning time.Time
+}
+
+// found is a fault on its way to a report.
+type found struct {
+	fault    gpu.Fault
+	sequence uint64
+}
+
+func (w *watcher) run(ctx context.Context, report Report) error {
+	if err := w.resume(); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, w.records.close)()
+
+	queue := make(chan found, maxQueued)
+	var readErr error
+	go func() {
+		defer close(queue)
+		readErr = w.follow(ctx, queue)
+	}()
+	allReported := true
+	for next := range queue {
+		if allReported = allReported && deliver(ctx, w.log, report, next.fault); allReported {
+			w.save(next.sequence + 1)
+		}
+	}
+	if allReported {
+		w.save(w.handled) // past the merged repeats, which the next run would take for new faults
+	}
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // closing the log is how its reader is stopped
+	}
+	return readErr
+}
+
+func (w *watcher) resume() error {
+	saved, err := loadCursor(w.root)
+	switch {
+	case err != nil:
+		if !errors.Is(err, fs.ErrNotExist) {
+			w.log.Warn("cannot read the place in the kernel log; skipping to its end", "error", err)
+		}
+		if err := w.records.backlog(func(record Record) { w.resumeAt = record.Sequence + 1 }); err != nil {
+			return err
+		}
+	case saved.BootID == w.bootID:
+		w.resumeAt = saved.Next
+	}
+	w.handled = w.resumeAt
+	w.save(w.resumeAt)
+	return nil
+}
+
+// save only warns: without a cursor faults are still found, though a restart may repeat or skip some.
+func (w *watcher) save(next uint64) {
+	if err := (cursor{BootID: w.bootID, Next: next}).save(w.root); err != nil {
+		w.log.Warn("cannot save the place in the kernel log", "error", err)
+	}
+}
+
+func (w *watcher) follow(ctx context.Context, queue chan<- found) error {
+	for {
+		record, err := w.await(ctx)
+		if err != nil {
+			return err
+		}
+		w.warnOfWraps()
+		if record.Sequence < w.resumeAt {
+			continue
+		}
+		if fault, ok := w.faultIn(record); ok && w.repeats.isNew(fault) {
+			select {
+			case queue <- found{fault, record.Sequence}:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		w.handled = record.Sequence + 1
+	}
+}
+
+func (w *watcher) await(ctx context.Context) (Record, error) {
+	for justWritten := false; ; {
+		record, ok, err := w.records.next()
+		if ok && justWritten {
+			w.clock.calibrate(record)
+		}
+		if ok || err != nil {
+			return record, err
+		}
+		if justWritten, err = w.records.fill(true); err != nil {
+			return Record{}, err
+		}
+		if !justWritten && !sleep(ctx, filePoll) {
+			return Record{}, ctx.Err()
+		}
+	}
+}
+
+func (w *watcher) faultIn(record Record) (gpu.Fault, bool) {
+	fault, ok := Parse(record)
+	if !ok {
+		return fault, false
+	}
+	fault.ID = fmt.Sprintf("%s/%d", w.bootID, record.Sequence)
+	fault.At = w.clock.timeOf(record).UTC()
+	// An Intel GPU that needs new firmware first logs that it is wedged, and no reset cures it.
+	if fault.Kernel == gpu.KernelWedged && w.inSurvivabilityMode(fault.GPU) {
+		fault.Kernel = gpu.KernelSurvivability
+	}
+	return fault, true
+}
+
+func (w *watcher) inSurvivabilityMode(address gpu.Address) bool {
+	_, err := os.Stat(filepath.Join(w.root, "sys", "bus", "pci", "devices", string(address), "survivability_mode"))
+	return err == nil
+}
+
+func (w *watcher) warnOfWraps() {
+	if w.records.wraps > 0 && time.Since(w.wrapWarning) >= wrapWarningInterval {
+		w.log.Warn("the kernel overwrote records before they were read", "times", w.records.wraps)
+		w.records.wraps, w.wrapWarning = 0, time.Now()
+	}
+}

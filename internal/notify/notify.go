@@ -1,0 +1,97 @@
+// Package notify tells Slack or a JSON webhook of an event.
+package notify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/event"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+)
+
+const (
+	// Timeout bounds one Send.
+	Timeout         = 10 * time.Second
+	maxURLFileBytes = 8 << 10
+)
+
+// client follows no redirect: most turn the POST into a GET, whose success would hide that nothing was sent.
+var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+
+// Send makes one attempt to deliver an event. Its error names the target's host, and no more of the URL.
+func Send(ctx context.Context, target policy.Notification, e event.Event) error {
+	address, err := addressOf(target)
+	if err != nil {
+		return err
+	}
+	post := postJSON
+	if formatOf(target, address) == policy.FormatSlack {
+		post = postSlack
+	}
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	err = post(ctx, address.String(), e)
+	if quotesURL, ok := errors.AsType[*url.Error](err); ok {
+		err = quotesURL.Err
+	}
+	if err != nil {
+		return fmt.Errorf("notifying %s: %w", address.Host, err)
+	}
+	return nil
+}
+
+// addressOf reads a URL's file each time, so that a rotated Secret needs no restart.
+func addressOf(target policy.Notification) (*url.URL, error) {
+	if target.URLFile == "" {
+		return policy.ParseWebhookURL(target.URL)
+	}
+	file, err := os.Open(target.URLFile)
+	if err != nil {
+		return nil, fmt.Errorf("urlFile: %w", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxURLFileBytes))
+	if err != nil {
+		return nil, fmt.Errorf("urlFile: %w", err)
+	}
+	address, err := policy.ParseWebhookURL(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("urlFile %s: %w", target.URLFile, err)
+	}
+	return address, nil
+}
+
+func formatOf(target policy.Notification, address *url.URL) policy.Format {
+	if isSlackWebhook(address) {
+		return cmp.Or(target.Format, policy.FormatSlack)
+	}
+	return cmp.Or(target.Format, policy.FormatJSON)
+}
+
+// summary says in one line what happened.
+func summary(e event.Event) string {
+	switch e.Kind {
+	case event.Stalled:
+		return "The GPU recovery of node " + e.Node + " is stalled"
+	case event.AwaitingApproval:
+		return "The GPU recovery of node " + e.Node + " awaits approval"
+	case event.Quarantined:
+		return "Node " + e.Node + " is quarantined"
+	case event.Recovered:
+		return "Node " + e.Node + " has recovered"
+	case event.BreakerTripped:
+		return "The breaker has paused pool " + e.Pool
+	}
+	return string(e.Kind)
+}
+
+func refusal(status int) error {
+	return fmt.Errorf("the server answered %d %s", status, http.StatusText(status))
+}

@@ -1,0 +1,54 @@
+package notify
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strings"
+
+	"github.com/slack-go/slack"
+	"github.com/slack-go/slack/slackutilsx"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/event"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// maxSlackBytes is Slack's limit on a block's text.
+const maxSlackBytes = 3000
+
+// isSlackWebhook leaves out Slack's workflow triggers, on the same hosts, which take plain JSON.
+func isSlackWebhook(address *url.URL) bool {
+	host := strings.ToLower(address.Hostname())
+	return (host == "hooks.slack.com" || host == "hooks.slack-gov.com") && strings.HasPrefix(address.Path, "/services/")
+}
+
+func postSlack(ctx context.Context, address string, e event.Event) error {
+	err := slack.PostWebhookCustomHTTPContext(ctx, address, client, slackMessage(e))
+	if answer, ok := errors.AsType[slack.StatusCodeError](err); ok {
+		return refusal(answer.Code)
+	}
+	return err
+}
+
+// slackMessage uses plain-text blocks, because a message quotes names that any tenant can choose.
+func slackMessage(e event.Event) *slack.WebhookMessage {
+	blocks := []slack.Block{slack.NewSectionBlock(plain(summary(e)), nil, nil)}
+	if message := plain(e.Message); message.Text != "" {
+		blocks = append(blocks, slack.NewSectionBlock(message, nil, nil))
+	}
+	var where []slack.MixedElement
+	if e.Pool != "" {
+		where = append(where, plain("Pool "+e.Pool))
+	}
+	if e.WorkflowID != "" {
+		where = append(where, plain("Workflow "+e.WorkflowID))
+	}
+	if len(where) > 0 {
+		blocks = append(blocks, slack.NewContextBlock("", where...))
+	}
+	return &slack.WebhookMessage{Text: plain(summary(e)).Text, Blocks: &slack.Blocks{BlockSet: blocks}}
+}
+
+func plain(text string) *slack.TextBlockObject {
+	return slack.NewTextBlockObject(slack.PlainTextType, words.Line(slackutilsx.EscapeMessage(text), maxSlackBytes), false, false)
+}
