@@ -38,10 +38,6 @@ func ParseWebhookURL(text string) (*url.URL, error) {
 func readNotifications(v value) []Notification { return each(v.items(), readNotification) }
 
 func readNotification(v value) (n Notification) {
-	if v.node.Kind != yaml.MappingNode {
-		v.failf("want keys with values, such as url") // the usual message would quote what is likely a URL
-		return n
-	}
 	given := v.fields(keys{
 		"url": func(v value) {
 			n.URL = scalar(v, func(text string) (string, error) {
@@ -53,7 +49,7 @@ func readNotification(v value) (n Notification) {
 		"format":  into(&n.Format, oneOf(FormatSlack, FormatJSON)),
 		"events":  func(v value) { n.Events = gpu.Strings(each(v.words(), oneOf(event.Kinds()...))) },
 	})
-	if slices.Contains(given, "url") == slices.Contains(given, "urlFile") {
+	if v.node.Kind == yaml.MappingNode && slices.Contains(given, "url") == slices.Contains(given, "urlFile") {
 		v.failf("give either url or urlFile")
 	}
 	if len(n.Events) == 0 {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
@@ -11,6 +12,9 @@ const (
 	maxProblemsShown = 100
 	maxCauseBytes    = 512
 )
+
+// urlPastScheme is cut from every cause: a webhook's URL is a secret, also where it was put by mistake.
+var urlPastScheme = regexp.MustCompile(`(\w)://[^\s"]+`)
 
 // Problem is one thing wrong with a file.
 type Problem struct {
@@ -48,5 +52,6 @@ func (ps Problems) Error() string {
 }
 
 func problemAt(line int, path, format string, args ...any) Problem {
-	return Problem{Line: line, Path: path, Cause: words.Line(fmt.Sprintf(format, args...), maxCauseBytes)}
+	cause := urlPastScheme.ReplaceAllString(fmt.Sprintf(format, args...), "${1}://...")
+	return Problem{Line: line, Path: path, Cause: words.Line(cause, maxCauseBytes)}
 }
