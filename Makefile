@@ -2,9 +2,6 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 SERVERS := temporal etcd kube-apiserver kube-controller-manager kube-scheduler
 TOOLS := .tools/bin
 
-# The end-to-end tests mostly wait, so many more than one per core can run at once.
-PARALLEL ?= 16
-
 # NVML's header marks its own older calls as deprecated, and cgo would warn of each.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
@@ -15,7 +12,7 @@ build: ## Build bin/gpu-recovery
 
 # Never cached: the cache cannot see the binary that the end-to-end tests build.
 test: tools ## Run every test, on real servers where a test needs them
-	go test -count=1 -parallel $(PARALLEL) -timeout 15m $(TESTFLAGS) ./...
+	go test -count=1 -timeout 15m $(TESTFLAGS) ./...
 
 lint: ## Check style, common mistakes and workflow determinism
 	@scripts/install-tools golangci-lint workflowcheck
@@ -28,7 +25,7 @@ demo: tools ## Watch a recovery on a local cluster; KEEP=1 leaves it running
 	@exec bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
 histories: tools ## Record the histories that test/replay replays
-	RECORD_HISTORIES=1 go test -count=1 -parallel $(PARALLEL) -run '^TestEachEndingReplays$$' ./test/e2e
+	RECORD_HISTORIES=1 go test -count=1 -run '^TestEachEndingReplays$$' ./test/e2e
 
 tools: ## Install the servers and clients that are not on PATH into .tools
 	@scripts/install-tools $(SERVERS) kubectl helm

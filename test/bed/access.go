@@ -23,7 +23,7 @@ func (c *Cluster) UserKubeconfig(user string, groups ...string) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	return c.writeKubeconfig(user, &clientcmdapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM})
+	return c.writeKubeconfig(user, c.endpoint(), &clientcmdapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM})
 }
 
 // ServiceAccountKubeconfig writes a kubeconfig with a token of an existing service account.
@@ -32,15 +32,17 @@ func (c *Cluster) ServiceAccountKubeconfig(ctx context.Context, namespace, name 
 	if err != nil {
 		return "", err
 	}
-	return c.writeKubeconfig(namespace+"."+name, &clientcmdapi.AuthInfo{Token: token.Status.Token})
+	return c.writeKubeconfig(namespace+"."+name, c.endpoint(), &clientcmdapi.AuthInfo{Token: token.Status.Token})
 }
 
-func (c *Cluster) writeKubeconfig(name string, auth *clientcmdapi.AuthInfo) (string, error) {
+func (c *Cluster) endpoint() *clientcmdapi.Cluster {
+	return &clientcmdapi.Cluster{Server: "https://" + local(c.port), CertificateAuthority: c.path(authorityCertFile)}
+}
+
+func (c *Cluster) writeKubeconfig(name string, endpoint *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo) (string, error) {
 	path := c.path(name + ".kubeconfig")
 	return path, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{
-			"bed": {Server: "https://" + local(c.port), CertificateAuthority: c.path(authorityCertFile)},
-		},
+		Clusters:       map[string]*clientcmdapi.Cluster{"bed": endpoint},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: auth},
 		Contexts:       map[string]*clientcmdapi.Context{"bed": {Cluster: "bed", AuthInfo: name}},
 		CurrentContext: "bed",
