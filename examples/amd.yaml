@@ -38,7 +38,7 @@ rules:
   - name: reset-failed
     when:
       kernel: reset-failed
-    methods: [reboot]
+    methods: [reboot] # only where the agent allows reboots
 
   - name: bad-pages
     when:

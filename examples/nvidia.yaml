@@ -36,7 +36,7 @@ rules:
   - name: xid-reboot
     when:
       xid: reboot
-    methods: [reboot]
+    methods: [reboot] # only where the agent allows reboots
     limit:
       runs: 1
       per: 24h

@@ -3,6 +3,7 @@ package faults
 import (
 	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
@@ -62,7 +63,7 @@ func Parse(record Record) (gpu.Fault, bool) {
 		return gpu.Fault{}, false
 	}
 	fault.GPU, _ = gpu.ParseAddress(address) // a fault with an impossible address names no GPU
-	fault.Text = words.Line(record.Text, maxTextBytes)
+	fault.Text = words.Line(strings.ToValidUTF8(record.Text, "?"), maxTextBytes)
 	return fault, true
 }
 

@@ -20,6 +20,7 @@ var faultLines = map[string]gpu.Fault{
 	`NVRM: Xid (PCI:0000:3b:00): 48, An uncorrectable double bit error`:                {Xid: 48},
 	`NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 94, pid=7, Contained`:                        {Xid: 94},
 	`NVRM: Xid (PCI:0000:3b:00 GPU-I:05 GPU-CI:01): 95, pid=7, Uncontained`:            {Xid: 95},
+	`NVRM: Xid (PCI:0000:3b:00): 31, pid=7, name=caf\xc3, a name cut in mid-letter`:    {Xid: 31},
 	`NVRM: Xid (0000:3b:00): 14, Channel 00000001`:                                     {Xid: 14},
 	`NVRM: Xid (PCI:0000:3b:00): 45, pid=7, name=a, Ch 08 caused by previous Xid 79`:   {Xid: 45},
 

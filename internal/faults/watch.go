@@ -83,7 +83,7 @@ func (w *watcher) run(ctx context.Context, report Report) error {
 		w.save(w.handled) // past the merged repeats, which the next run would take for new faults
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // closing the log is how its reader is stopped
+		return nil // closing the log is how its reader is stopped
 	}
 	return readErr
 }

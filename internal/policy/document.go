@@ -17,6 +17,9 @@ const (
 	maxExpandedBytes = 4 * MaxBytes
 	// nodeOverhead is what a node counts for beside its text, so that empty lists cannot multiply for free.
 	nodeOverhead = 4
+
+	// syntaxHint names the usual causes, which the parser's own words do not.
+	syntaxHint = "use plain spaces, not tabs or no-break spaces, and quote a value that starts with a symbol or holds a colon"
 )
 
 // Read reads a file for Parse or ImportAMD. It stops once the size limit is passed, which they then report.
@@ -49,7 +52,7 @@ func onlyDocument(data []byte) (*yaml.Node, Problems) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, Problems{problemAt(0, "", "%v", err)}
+			return nil, Problems{problemAt(0, "", "%v; %s", err, syntaxHint)}
 		case isNull(document.Content[0]):
 		case root != nil:
 			return root, Problems{problemAt(document.Line, "", "a second YAML document begins here; the file must hold one")}

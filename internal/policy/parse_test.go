@@ -174,7 +174,7 @@ func TestTypedFormsComeOutCanonical(t *testing.T) {
 		"stray markers":  {"---\n" + everyKey + "---\n", everyKey},
 		"JSON with tabs": {"{\n\t\"$schema\": \"s.json\",\n\t\"approval\": {\n\t\t\"expiry\": \"60m\"\n\t}\n}", `approval: {expiry: 1h}`},
 		"shares": {
-			`pools: [{name: " Default", maxConcurrent: "2", maxUnavailable: 10 %}]`,
+			`pools: [{name: " Default", maxConcurrent: 2.0, maxUnavailable: 10 %}]`,
 			`pools: [{name: default, maxConcurrent: 2, maxUnavailable: 10%}]`,
 		},
 		"selector": {`pools: [{name: a, selector: "b = 2, a in (y, x)"}]`, `pools: [{name: a, selector: "a in (x,y),b=2"}]`},
@@ -212,7 +212,7 @@ func TestEachMistakeIsNamedOnce(t *testing.T) {
 		"rule: []":                     `line 1: unknown key "rule"; the keys here are`,
 		"rules: []\nrules: []":         `line 2: the key "rules" is given twice; it is also on line 1`,
 		"rules: []\n---\npools: []":    `line 2: a second YAML document`,
-		"rules:\n\t- name: a":          `line 2: found character that cannot start any token`,
+		"rules:\n\t- name: a":          `line 2: found character that cannot start any token; use plain spaces, not tabs`,
 		"- name: a":                    `want keys with values, not a list`,
 		"rules: {name: a}":             `rules: want a list, not keys with values`,
 		"rules: [{when: {xid: 1}}]":    `rules[0]: name is required`,
@@ -247,6 +247,7 @@ func TestEachMistakeIsNamedOnce(t *testing.T) {
 
 		pool("maxConcurent: 1"):                       `pools[0] (default): unknown key "maxConcurent"`,
 		pool("maxConcurrent: 0"):                      `"0" is not a whole number from 1`,
+		pool("maxConcurrent: 0.5"):                    `"0.5" is not a whole number`,
 		pool("maxConcurrent: 150%"):                   `"150%" is not a whole percentage`,
 		pool("breaker: {failures: -1}"):               `breaker.failures: "-1" is not a whole number from 0`,
 		pool("selector: a=b"):                         `the default pool takes no selector`,

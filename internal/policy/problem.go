@@ -37,13 +37,13 @@ func (p Problem) String() string {
 }
 
 // Problems is the error for a file that was refused. It prints one problem a line.
-type Problems []Problem
+type Problems []Problem //nolint:errname // it is a list first, and is also printed as JSON
 
 func (ps Problems) Error() string {
 	shown := ps[:min(len(ps), maxProblemsShown)]
-	lines := make([]string, len(shown))
-	for i, p := range shown {
-		lines[i] = p.String()
+	var lines []string
+	for _, p := range shown {
+		lines = append(lines, p.String())
 	}
 	if more := len(ps) - len(shown); more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))

@@ -126,7 +126,7 @@ func share(least int) func(value) intstr.IntOrString {
 }
 
 func parseCount(text string, least, most int) (int, error) {
-	n, err := strconv.Atoi(text)
+	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0")) // as generators write it that know only floats
 	if err != nil || n < least || n > most {
 		return 0, fmt.Errorf("%.64q is not a whole number from %d to %d", text, least, most)
 	}
