@@ -13,6 +13,8 @@ const (
 	PlanWorkflow = "GPURecoveryPlan"
 	// ReleaseWorkflow takes a Release and returns a Released.
 	ReleaseWorkflow = "GPURelease"
+	// PoolStatusWorkflow takes a pool's name, or nothing for all, and returns a list of PoolStatus.
+	PoolStatusWorkflow = "GPUPoolStatus"
 )
 
 // Signals and queries of a recovery. Every signal works with no payload.
@@ -23,6 +25,19 @@ const (
 	SignalApprove = "approve"
 	// QueryStatus returns a Status.
 	QueryStatus = "status"
+)
+
+// Signals of a pool and of a rollout.
+const (
+	SignalPause  = "pause"
+	SignalResume = "resume"
+)
+
+// Search attributes of a recovery, all of type Keyword. They are set only where the namespace has them.
+const (
+	SearchNode  = "GPURecoveryNode"
+	SearchPool  = "GPURecoveryPool"
+	SearchPhase = "GPURecoveryPhase"
 )
 
 // Marks on Kubernetes objects.

@@ -8,6 +8,10 @@ type Request struct {
 	Method Method   `json:"method,omitempty"`
 	Reason string   `json:"reason,omitempty"`
 	Drain  Drain    `json:"drain,omitzero"`
+	// Rule names the policy's rule whose methods and options apply. It implies Unattended.
+	Rule string `json:"rule,omitempty"`
+	// Unattended keeps to the pool's maintenance windows, and counts towards its breaker.
+	Unattended bool `json:"unattended,omitempty"`
 }
 
 // Method is a way to reset a GPU.

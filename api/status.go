@@ -37,10 +37,11 @@ type Status struct {
 	Affected []string `json:"affected,omitempty"`
 	Method   Method   `json:"method,omitempty"`
 	Reason   string   `json:"reason,omitempty"`
+	Rule     string   `json:"rule,omitempty"`
 	Pool     string   `json:"pool,omitempty"`
 
 	Phase Phase `json:"phase"`
-	// Message says how the recovery ended.
+	// Message says what is being done, and at the end how it went.
 	Message  string    `json:"message,omitempty"`
 	Blockers []Blocker `json:"blockers"`
 	PodsLeft int       `json:"podsLeft"`
@@ -81,6 +82,8 @@ const (
 	BlockerRecovery BlockerKind = "Recovery"
 	BlockerPool     BlockerKind = "Pool"
 	BlockerApproval BlockerKind = "Approval"
+	// BlockerStep is a step that keeps failing, and is being retried.
+	BlockerStep BlockerKind = "Step"
 	// BlockerMore ends a list that was cut; its name is "and N more".
 	BlockerMore BlockerKind = "More"
 )

@@ -52,6 +52,15 @@ func Select(devices []Device, addresses []Address) []Device {
 	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !slices.Contains(addresses, d.Address) })
 }
 
+// Addresses returns the devices' addresses.
+func Addresses(devices []Device) []Address {
+	addresses := make([]Address, len(devices))
+	for i, device := range devices {
+		addresses[i] = device.Address
+	}
+	return addresses
+}
+
 // Survey is what an agent could do on its node, for `doctor`.
 type Survey struct {
 	Version string       `json:"version"`

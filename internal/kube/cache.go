@@ -125,17 +125,16 @@ func filed[T any](i *informer, topic string) []*T {
 	return typed
 }
 
-// Start fills the cache in the background, and keeps it until the context ends.
-func (c *Client) Start(ctx context.Context) {
-	c.start = func(i *informer) {
+func (c *Client) start(informers ...*informer) {
+	for _, i := range informers {
 		if i.started.CompareAndSwap(false, true) {
-			go i.RunWithContext(ctx)
+			go i.Run(c.stopped)
 		}
 	}
-	c.start(c.nodes)
-	c.start(c.pods)
-	c.start(c.budgets)
 }
+
+// Stop ends the watches.
+func (c *Client) Stop() { close(c.stopped) }
 
 // DetectDRA starts watching claims and slices if the cluster serves them. It costs a
 // request only while the cluster does not, so that an upgrade needs no restart.
@@ -146,8 +145,7 @@ func (c *Client) DetectDRA(ctx context.Context) error {
 			return fmt.Errorf("looking for DRA: %w", err)
 		}
 		if err == nil {
-			c.start(c.slices)
-			c.start(c.claims)
+			c.start(c.slices, c.claims)
 		}
 	}
 	c.draDetected.Store(true)
@@ -162,7 +160,7 @@ var errFilling = errors.New("the cache of Kubernetes objects is still filling")
 // Ready returns nil once the cache is full, and otherwise the reason.
 func (c *Client) Ready() error {
 	for _, i := range []*informer{c.nodes, c.pods, c.budgets, c.slices, c.claims} {
-		if !i.started.Load() || i.HasSynced() {
+		if unserved := (i == c.slices || i == c.claims) && !c.ServesDRA(); unserved || i.HasSynced() {
 			continue
 		}
 		if err := i.lastErr.Load(); err != nil {
@@ -176,8 +174,9 @@ func (c *Client) Ready() error {
 	return nil
 }
 
-// Sync waits until the cache is full. A missing permission ends the wait.
+// Sync starts the watches if need be, and waits until the cache is full. A missing permission ends the wait.
 func (c *Client) Sync(ctx context.Context) error {
+	c.start(c.nodes, c.pods, c.budgets)
 	if !c.draDetected.Load() {
 		if err := c.DetectDRA(ctx); err != nil {
 			return err

@@ -33,8 +33,8 @@ type Client struct {
 
 	nodes, pods, budgets, slices, claims *informer
 	draDetected                          atomic.Bool
-	// start runs an informer until the client stops.
-	start func(*informer)
+	// stopped ends the informers.
+	stopped chan struct{}
 }
 
 // Connect reads KUBECONFIG, or the pod's service account, and makes no request yet.
@@ -72,7 +72,7 @@ func New(config *rest.Config, namespace, nodeSelector string) (*Client, error) {
 	}
 	c := &Client{
 		api: api, dynamic: dynamicClient, dra: draclient.New(api), Namespace: namespace,
-		nodeSelector: selector, removals: semaphore.NewWeighted(maxRemovals),
+		nodeSelector: selector, removals: semaphore.NewWeighted(maxRemovals), stopped: make(chan struct{}),
 	}
 	c.makeInformers()
 	return c, nil

@@ -28,8 +28,8 @@ func NodeRef(name string, uid types.UID) corev1.ObjectReference {
 	return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: name, UID: uid}
 }
 
-// Record writes an event about an object, and reports whether it is new.
-func (c *Client) Record(ctx context.Context, about corev1.ObjectReference, e Event) (isNew bool, err error) {
+// Record writes an event about an object, unless it is there already.
+func (c *Client) Record(ctx context.Context, about corev1.ObjectReference, e Event) error {
 	kind, now, sum := corev1.EventTypeNormal, metav1.Now(), sha256.Sum256([]byte(e.Key+"\n"+e.Reason))
 	if e.Warning {
 		kind = corev1.EventTypeWarning
@@ -38,17 +38,14 @@ func (c *Client) Record(ctx context.Context, about corev1.ObjectReference, e Eve
 	if namespace == "" {
 		namespace = metav1.NamespaceDefault // where Kubernetes keeps the events of nodes
 	}
-	_, err = c.api.CoreV1().Events(namespace).Create(ctx, &corev1.Event{
+	_, err := c.api.CoreV1().Events(namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("gpu-recovery.%x", sum[:12])},
 		InvolvedObject: about, Source: corev1.EventSource{Component: "gpu-recovery"},
 		Type: kind, Reason: e.Reason, Message: words.Line(e.Message, blocker.MaxMessageBytes),
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		return false, nil
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("recording the event %s: %w", e.Reason, err)
 	}
-	if err != nil {
-		return true, fmt.Errorf("recording the event %s: %w", e.Reason, err)
-	}
-	return true, nil
+	return nil
 }

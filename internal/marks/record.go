@@ -52,6 +52,13 @@ type Reset struct {
 	Unproven bool `json:"unproven,omitempty"`
 }
 
+// Guard is the input of a node's guard workflow.
+type Guard struct {
+	Owner Owner `json:"owner"`
+	// Sweep is set when the owner has closed already, so the guard does not wait for that.
+	Sweep bool `json:"sweep,omitempty"`
+}
+
 // Read returns the record of the run that has marked the node, or nil.
 // A taint without a readable record yields a record that names only its run.
 func Read(node *corev1.Node) *Record {

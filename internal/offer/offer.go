@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -20,7 +19,8 @@ import (
 
 // Before is what the node offered before it was touched.
 type Before struct {
-	BootID string `json:"bootId,omitempty"`
+	BootID      string `json:"bootId,omitempty"`
+	Quarantined bool   `json:"quarantined,omitempty"`
 	// Allocatable counts the device plugins' GPU resources.
 	Allocatable map[string]int64 `json:"allocatable,omitempty"`
 	// Published are the GPUs that a ResourceSlice has.
@@ -36,14 +36,10 @@ type Before struct {
 // Note records what the node offers now.
 func Note(job drain.Job, s drain.Snapshot) Before {
 	before := Before{
-		BootID: s.Node.Status.NodeInfo.BootID, Allocatable: allocatable(s.Node),
+		BootID: s.Node.Status.NodeInfo.BootID, Allocatable: allocatable(s.Node), Quarantined: marks.ReadQuarantine(s.Node) != nil,
 		Pausable: marks.Pausable(s.Node, append(marks.ClientLabels(job.PauseLabels), marks.DRADriverLabel)),
 	}
-	var all []gpu.Address
-	for _, device := range job.Devices {
-		all = append(all, device.Address)
-	}
-	for _, device := range dra.NewMap(s.Node.Name, s.Slices, job.Devices, all).Affected {
+	for _, device := range dra.NewMap(s.Node.Name, s.Slices, job.Devices, gpu.Addresses(job.Devices)).Affected {
 		if !slices.Contains(before.Published, device.GPU) {
 			before.Published = append(before.Published, device.GPU)
 		}
@@ -53,11 +49,13 @@ func Note(job drain.Job, s drain.Snapshot) Before {
 			continue
 		}
 		before.ClientsShy = before.ClientsShy || !drain.Tolerates(pod, job.Owner.Taint())
-		// A DaemonSet cannot put its pod back on a quarantined node either, unless it tolerates that.
+		// Another taint, such as a quarantine, keeps the client away after ours is gone: then nothing will be offered.
 		barred := slices.ContainsFunc(s.Node.Spec.Taints, func(t corev1.Taint) bool {
 			return t.Effect == corev1.TaintEffectNoSchedule && t.Key != api.TaintInProgress && !drain.Tolerates(pod, t)
 		})
-		if drain.IsPodReady(pod) && !barred {
+		if barred {
+			before.Allocatable, before.Published = nil, nil
+		} else if drain.IsPodReady(pod) {
 			before.Clients = append(before.Clients, daemonSetOf(pod))
 		}
 	}
@@ -138,7 +136,7 @@ func allocatable(node *corev1.Node) map[string]int64 {
 
 func daemonSetOf(pod *corev1.Pod) string {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
-		return strings.Join([]string{pod.Namespace, owner.Name}, "/")
+		return pod.Namespace + "/" + owner.Name
 	}
 	return ""
 }

@@ -73,3 +73,8 @@ func keyed(key string, err error) error {
 }
 
 func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+// Summary is a clean request's one line in the Web UI. It has none of the free text, which would be read as markup.
+func Summary(r api.Request) string {
+	return words.Line(fmt.Sprintf("Recover %s on %s (%s)", words.List(r.GPUs, 2), r.Node, r.Method), 180)
+}

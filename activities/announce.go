@@ -1,0 +1,91 @@
+package activities
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/event"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/notify"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+)
+
+// noteTimeout bounds what a step loses to an event that cannot be written.
+const noteTimeout = 3 * time.Second
+
+// Announcement is an event on a node, and perhaps a notification of it. One about a pool has no node.
+type Announcement struct {
+	Owner  marks.Owner `json:"owner"`
+	Pool   string      `json:"pool,omitempty"`
+	Event  kube.Event  `json:"event"`
+	Notify event.Kind  `json:"notify,omitempty"`
+}
+
+// Delivery is one notification to one target. The target is a hash, so that its URL stays out of Temporal.
+type Delivery struct {
+	Target string      `json:"target"`
+	Event  event.Event `json:"event"`
+}
+
+// Announce records the event, and starts a workflow for each notification, so that a slow target holds nothing up.
+func (c *Cluster) Announce(ctx context.Context, a Announcement) error {
+	activity.GetLogger(ctx).Info(a.Event.Message, "event", a.Event.Reason, "node", a.Owner.Node)
+	var errs []error
+	if a.Owner.Node != "" {
+		errs = append(errs, c.Kube.Record(ctx, kube.NodeRef(a.Owner.Node, a.Owner.NodeUID), a.Event))
+	}
+	p := c.Policy.Current()
+	if node := c.Kube.Node(a.Owner.Node); node != nil {
+		a.Pool = p.PoolOf(node.Labels).Name
+	}
+	for _, target := range p.Notifications {
+		if a.Notify == "" || !target.Wants(a.Notify) {
+			continue
+		}
+		_, err := c.Temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+			ID: "gpu-recovery-notify-" + digest(a.Event.Key, a.Notify, target.URL, target.URLFile), TaskQueue: api.TaskQueue,
+			WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, StaticSummary: "Notify: " + string(a.Notify),
+		}, names.NotificationWorkflow, Delivery{
+			Target: targetOf(target),
+			Event:  event.Event{Kind: a.Notify, Node: a.Owner.Node, Pool: a.Pool, WorkflowID: a.Owner.WorkflowID, Message: a.Event.Message},
+		})
+		errs = append(errs, err)
+	}
+	return final(errors.Join(errs...))
+}
+
+// note announces beside a step's real work, which must not fail for it.
+func (c *Cluster) note(ctx context.Context, a Announcement) {
+	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
+	defer cancel()
+	if err := c.Announce(ctx, a); err != nil {
+		activity.GetLogger(ctx).Warn("An event was lost", "event", a.Event.Reason, "node", a.Owner.Node, "error", err)
+	}
+}
+
+// Notify sends one notification.
+func (c *Cluster) Notify(ctx context.Context, d Delivery) error {
+	for _, target := range c.Policy.Current().Notifications {
+		if targetOf(target) == d.Target {
+			return notify.Send(ctx, target, d.Event)
+		}
+	}
+	return never(names.ErrRefused, "the policy no longer has this notification's target")
+}
+
+func targetOf(n policy.Notification) string { return digest(n.URL, n.URLFile) }
+
+func digest(parts ...any) string {
+	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
+	return fmt.Sprintf("%x", sum[:10])
+}

@@ -1,0 +1,59 @@
+// Package activities adapts the cluster side and the node side to Temporal.
+// Its Go API is not stable; programs use package api.
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+	"k8s.io/utils/clock"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+)
+
+// Cluster holds the activities that the worker runs. Each can run twice.
+type Cluster struct {
+	Kube     *kube.Client
+	Policy   *policy.Store
+	Temporal client.Client
+	Clock    clock.Clock
+	// Searchable is set once the namespace is known to have the search attributes.
+	Searchable *atomic.Bool
+}
+
+// view watches a node, from a cache that is full.
+func (c *Cluster) view(ctx context.Context, node string) (*kube.View, error) {
+	if err := c.Kube.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return c.Kube.View(node), nil
+}
+
+// final marks the errors that no retry cures.
+func final(err error) error {
+	if _, refused := errors.AsType[*gpu.Refusal](err); refused {
+		return never(names.ErrRefused, "%v", err)
+	}
+	switch {
+	case errors.Is(err, marks.ErrNodeGone):
+		return never(names.ErrNodeGone, "%v", err)
+	case errors.Is(err, marks.ErrTaintLost):
+		return never(names.ErrTaintLost, "%v", err)
+	case drain.IsRBAC(err):
+		return never(names.ErrForbidden, "the worker lacks a permission: %v", err)
+	}
+	return err
+}
+
+func never(kind, format string, args ...any) error {
+	return temporal.NewNonRetryableApplicationError(fmt.Sprintf(format, args...), kind, nil)
+}

@@ -1,0 +1,98 @@
+package activities
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+)
+
+// Evict returns once every pod that may be evicted is on its way out.
+func (c *Cluster) Evict(ctx context.Context, job drain.Job) error {
+	return c.drain(ctx, job, drain.Evicted)
+}
+
+// AwaitTermination returns once every pod that has to leave is gone.
+func (c *Cluster) AwaitTermination(ctx context.Context, job drain.Job) error {
+	return c.drain(ctx, job, drain.Terminated)
+}
+
+// AwaitClaimRelease returns once, besides, no claim reserves an affected GPU.
+func (c *Cluster) AwaitClaimRelease(ctx context.Context, job drain.Job) error {
+	return c.drain(ctx, job, drain.Released)
+}
+
+// KeepDrained evicts latecomers and reports the job's holders, until it is cancelled.
+func (c *Cluster) KeepDrained(ctx context.Context, job drain.Job) error {
+	return c.drain(ctx, job, drain.Forever)
+}
+
+// LookAtDrain reports what is in the way now.
+func (c *Cluster) LookAtDrain(ctx context.Context, job drain.Job) (blocker.Report, error) {
+	snapshot, err := c.snapshot(ctx, job.Owner)
+	if err != nil {
+		return blocker.Report{}, err
+	}
+	return drain.Look(job, snapshot, c.Clock.Now()), nil
+}
+
+// ConfirmInput is the input of ConfirmDrained.
+type ConfirmInput struct {
+	Job    drain.Job  `json:"job"`
+	Method api.Method `json:"method"`
+	Number int        `json:"number"`
+	// Allowed is how long the reset may take from now.
+	Allowed  time.Duration `json:"allowed"`
+	Unproven bool          `json:"unproven,omitempty"`
+}
+
+// ConfirmDrained reads pods, claims and the taint from the API server itself, and
+// records on the node that a reset follows. A reflash needs only the record.
+func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) error {
+	owner, drained := in.Job.Owner, in.Method != api.MethodReflash
+	err := c.betweenUpgrades(ctx, owner, func(drain.Snapshot) error {
+		if drained {
+			if err := c.drain(ctx, in.Job, drain.Confirmed); err != nil {
+				return err
+			}
+		}
+		reset := marks.Reset{Deadline: c.Clock.Now().Add(in.Allowed), Devices: gpu.Select(in.Job.Devices, in.Job.Affected), Unproven: in.Unproven}
+		return c.updateUnlessUpgrading(ctx, owner, func(node *corev1.Node) error {
+			if err := owner.Check(node); drained && err != nil {
+				return err
+			}
+			owner.Arm(node, reset)
+			return nil
+		})
+	})
+	if err != nil {
+		return final(err)
+	}
+	// Not awaited: the reset must follow the reads above closely.
+	go c.note(context.WithoutCancel(ctx), Announcement{Owner: owner, Event: kube.Event{
+		Key: fmt.Sprint(owner.Run, "/", in.Number), Reason: "GPUResetting",
+		Message: fmt.Sprintf("Method %s on %s", in.Method, strings.Join(gpu.Strings(in.Job.Affected), ", ")),
+	}})
+	return nil
+}
+
+func (c *Cluster) drain(ctx context.Context, job drain.Job, goal drain.Goal) error {
+	view, err := c.view(ctx, job.Owner.Node)
+	if err != nil {
+		return final(err)
+	}
+	defer view.Close()
+	report, stop := c.reporter(ctx)
+	defer stop()
+	drainer := drain.Drainer{Job: job, Cluster: view, Clock: c.Clock, Report: report}
+	return final(drainer.Run(ctx, goal))
+}

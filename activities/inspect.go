@@ -1,0 +1,106 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+)
+
+// Settings are what a recovery keeps from its start, whatever happens to the policy.
+type Settings struct {
+	NodeUID    types.UID       `json:"nodeUid"`
+	Pool       string          `json:"pool"`
+	Drain      request.Drain   `json:"drain"`
+	Defaults   policy.Defaults `json:"defaults"`
+	Rule       policy.Rule     `json:"rule,omitzero"`
+	Approval   policy.Approval `json:"approval,omitzero"`
+	Searchable bool            `json:"searchable,omitempty"`
+}
+
+// InspectNode pins the node, and resolves the request against the policy.
+func (c *Cluster) InspectNode(ctx context.Context, r api.Request) (Settings, error) {
+	if err := c.Kube.DetectDRA(ctx); err != nil {
+		return Settings{}, final(err)
+	}
+	if err := c.Kube.Sync(ctx); err != nil {
+		return Settings{}, final(err)
+	}
+	node, err := c.findNode(ctx, r.Node)
+	if err != nil {
+		return Settings{}, err
+	}
+	p := c.Policy.Current()
+	rule, known := p.Rule(r.Rule)
+	if r.Rule != "" && !known {
+		return Settings{}, never(names.ErrBadInput, "rule: the policy has no rule %.64q", r.Rule)
+	}
+	options, err := request.ResolveDrain(p.Defaults.Drain, rule.Drain, r.Drain)
+	if err != nil {
+		return Settings{}, never(names.ErrBadInput, "%v", err)
+	}
+	if spec := p.Defaults.Validation; spec != nil {
+		// A Job that cannot start must not come to light only after the drain.
+		err := c.Kube.TryValidation(ctx, kube.Validation{Owner: marks.Owner{Node: node.Name}, Spec: *spec})
+		if isRejection(err) {
+			return Settings{}, never(names.ErrRefused, "%v", err)
+		} else if err != nil {
+			return Settings{}, err
+		}
+	}
+	return Settings{
+		NodeUID: node.UID, Pool: p.PoolOf(node.Labels).Name, Drain: options,
+		Defaults: p.Defaults, Rule: rule, Approval: p.Approval, Searchable: c.Searchable.Load(),
+	}, nil
+}
+
+func (c *Cluster) findNode(ctx context.Context, name string) (*corev1.Node, error) {
+	node, err := c.Kube.FindNode(ctx, name)
+	if err == nil && node == nil {
+		return nil, never(names.ErrBadInput, "node: %s was not found", name)
+	}
+	return node, final(err)
+}
+
+func isRejection(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
+}
+
+// PlanDrain says what the job would do now, and changes nothing.
+func (c *Cluster) PlanDrain(ctx context.Context, job drain.Job) (api.Plan, error) {
+	snapshot, err := c.snapshot(ctx, job.Owner)
+	if err != nil {
+		return api.Plan{}, err
+	}
+	plan := drain.Plan(job, snapshot, c.Clock.Now())
+	if other := marks.Read(snapshot.Node); other != nil {
+		plan.Blockers = slices.Insert(plan.Blockers, 0, pool.NodeBusy(job.Owner.Node, cmp.Or(other.WorkflowID, other.Run)))
+	}
+	return plan, nil
+}
+
+func (c *Cluster) snapshot(ctx context.Context, owner marks.Owner) (drain.Snapshot, error) {
+	view, err := c.view(ctx, owner.Node)
+	if err != nil {
+		return drain.Snapshot{}, final(err)
+	}
+	defer view.Close()
+	snapshot := view.Cached()
+	if !owner.Is(snapshot.Node) {
+		return snapshot, final(fmt.Errorf("%s: %w", owner.Node, marks.ErrNodeGone))
+	}
+	return snapshot, nil
+}

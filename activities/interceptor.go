@@ -1,0 +1,79 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+)
+
+// HeartbeatEvery is also how soon an activity hears that it was cancelled.
+const HeartbeatEvery = 3 * time.Second
+
+// A step that has failed this often is shown as a blocker.
+const attemptWorthReporting = 3
+
+var errWorkerStopping = errors.New("the worker is stopping; another takes this step over")
+
+// Interceptor gives every activity a heartbeat, ends its wait when the worker
+// stops, and reports it to its recovery when it keeps failing.
+type Interceptor struct {
+	interceptor.WorkerInterceptorBase
+}
+
+// InterceptActivity implements interceptor.WorkerInterceptor.
+func (*Interceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	return &attended{interceptor.ActivityInboundInterceptorBase{Next: next}}
+}
+
+type attended struct {
+	interceptor.ActivityInboundInterceptorBase
+}
+
+func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.ExecuteActivityInput) (any, error) {
+	info := activity.GetInfo(outer)
+	if info.IsLocalActivity {
+		return a.Next.ExecuteActivity(outer, in)
+	}
+	ctx, cancel := context.WithCancelCause(outer)
+	defer cancel(nil)
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		ticker, stopping := time.NewTicker(HeartbeatEvery), activity.GetWorkerStopChannel(outer)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-stopping:
+				stopping = nil
+				cancel(errWorkerStopping)
+			case <-ticker.C:
+				activity.RecordHeartbeat(outer)
+			}
+		}
+	}()
+
+	result, err := a.Next.ExecuteActivity(ctx, in)
+	switch {
+	case err == nil:
+	case errors.Is(context.Cause(ctx), errWorkerStopping):
+		err = temporal.NewApplicationErrorWithOptions(errWorkerStopping.Error(), "WorkerStopping", temporal.ApplicationErrorOptions{
+			NextRetryDelay: time.Millisecond, Category: temporal.ApplicationErrorCategoryBenign,
+		})
+	case outer.Err() != nil:
+		err = outer.Err()
+	case info.Attempt == attemptWorthReporting && info.WorkflowType.Name == api.RecoveryWorkflow:
+		_ = signalProgress(ctx, blocker.Of(api.Blocker{ // the step's own error matters more
+			Kind: api.BlockerStep, Name: info.ActivityType.Name, Reason: err.Error(), Hint: "It is retried by itself.",
+		}))
+	}
+	return result, err
+}

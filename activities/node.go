@@ -1,0 +1,128 @@
+package activities
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"k8s.io/utils/clock"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+)
+
+const (
+	// The kernel announces neither a closed file nor a GPU that is well again.
+	hostRecheck = 500 * time.Millisecond
+	maxHolders  = 50
+	// orderFresh is how long the cluster's last check stays good for beginning a reset.
+	orderFresh = 5 * time.Second
+	// The kernel has already waited for the device within the reset, so a silent one gets only this much more.
+	silentPatience = 10 * time.Second
+)
+
+// Node holds the activities that an agent runs. Each can run twice.
+type Node struct {
+	Machine *machine.Machine
+	Clock   clock.Clock
+	Version string
+}
+
+// InspectInput is the input of InspectGPUs.
+type InspectInput struct {
+	GPUs    []string     `json:"gpus"`
+	Methods []api.Method `json:"methods"`
+}
+
+// InspectGPUs pins the GPUs to addresses, and finds the methods that they support.
+func (n *Node) InspectGPUs(ctx context.Context, in InspectInput) (gpu.Inspection, error) {
+	inspection, err := n.Machine.Inspect(ctx, in.GPUs, in.Methods)
+	return inspection, final(err)
+}
+
+// SurveyGPUs lists the node's GPUs and their usable methods.
+func (n *Node) SurveyGPUs(ctx context.Context) (gpu.Survey, error) {
+	gpus, err := n.Machine.Survey(ctx)
+	return gpu.Survey{Version: n.Version, GPUs: gpus}, final(err)
+}
+
+// HoldersInput is the input of AwaitHolders.
+type HoldersInput struct {
+	GPUs  []gpu.Address `json:"gpus"`
+	Known []gpu.Holder  `json:"known,omitempty"`
+	// Quiet is how long a change that still leaves holders is kept back.
+	Quiet time.Duration `json:"quiet,omitempty"`
+}
+
+// AwaitHolders returns the host processes that hold the GPUs, as soon as there are none or others than those known.
+func (n *Node) AwaitHolders(ctx context.Context, in HoldersInput) ([]gpu.Holder, error) {
+	for began := n.Clock.Now(); ; {
+		holders, err := n.Machine.Holders(ctx, in.GPUs)
+		holders = holders[:min(len(holders), maxHolders)]
+		if err != nil || len(holders) == 0 || !slices.Equal(holders, in.Known) && n.Clock.Since(began) >= in.Quiet {
+			return holders, final(err)
+		}
+		if err := sleep(ctx, n.Clock, 2*hostRecheck); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Reset resets GPUs, once. A retry learns the outcome from the journal, and never begins one.
+func (n *Node) Reset(ctx context.Context, order gpu.Order) (gpu.Result, error) {
+	info := activity.GetInfo(ctx)
+	order.Stale = info.Attempt > 1 || info.StartedTime.Sub(info.ScheduledTime) > orderFresh
+	if order.Method != api.MethodReboot {
+		// An agent that is told to stop sees its reset through. Only a reboot needs it gone.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), info.Deadline)
+		defer cancel()
+	}
+	result, err := n.Machine.Reset(ctx, order)
+	return result, final(err)
+}
+
+// Fence lets a run's reset finish, refuses its later ones, and returns its last attempt or nil.
+func (n *Node) Fence(ctx context.Context, run string) (*api.Attempt, error) {
+	attempt, err := n.Machine.Fence(ctx, run)
+	return attempt, final(err)
+}
+
+// VerifyInput is the input of Verify.
+type VerifyInput struct {
+	Before  []gpu.Device  `json:"before"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+// Verify checks the GPUs until they pass or the time is up, and returns the last checks.
+func (n *Node) Verify(ctx context.Context, in VerifyInput) ([]api.Check, error) {
+	for began, pause := n.Clock.Now(), hostRecheck; ; pause = min(2*pause, 8*hostRecheck) {
+		checks, patience := n.Machine.Verify(ctx, in.Before), in.Timeout
+		failed := Failed(checks)
+		if slices.ContainsFunc(failed, func(c api.Check) bool { return c.Name == "config-space" }) {
+			patience = min(patience, silentPatience)
+		}
+		if len(failed) == 0 || n.Clock.Since(began) >= patience {
+			return checks, ctx.Err()
+		}
+		if err := sleep(ctx, n.Clock, pause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// ReadKernelLog returns recent kernel lines about the GPUs.
+func (n *Node) ReadKernelLog(_ context.Context, gpus []gpu.Address) ([]string, error) {
+	return n.Machine.KernelLog(gpus), nil
+}
+
+func sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-c.After(d):
+		return nil
+	}
+}

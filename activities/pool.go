@@ -1,0 +1,172 @@
+package activities
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+)
+
+const (
+	// Limits are read from memory; finding closed recoveries in a queue costs a request each.
+	limitsRecheck = time.Second
+	queueRecheck  = 15 * time.Second
+	queueChecked  = 100
+)
+
+// JoinInput is the input of JoinPool.
+type JoinInput struct {
+	Pool   string      `json:"pool"`
+	Ticket pool.Ticket `json:"ticket"`
+}
+
+// JoinPool asks a pool for a slot.
+func (c *Cluster) JoinPool(ctx context.Context, in JoinInput) error {
+	return SignalPool(ctx, c.Temporal, in.Pool, names.SignalJoin, in.Ticket)
+}
+
+// SignalPool signals a pool's workflow, and starts it if there is none.
+func SignalPool(ctx context.Context, temporal client.Client, name, signal string, payload any) error {
+	options := client.StartWorkflowOptions{TaskQueue: api.TaskQueue, StaticSummary: "Pool " + name}
+	_, err := temporal.SignalWithStartWorkflow(ctx, names.PoolID(name), signal, payload, options, names.PoolWorkflow, pool.State{Name: name})
+	return err
+}
+
+// MeasurePool reads a pool's limits from the policy and the cached nodes.
+func (c *Cluster) MeasurePool(ctx context.Context, name string) (pool.Limits, error) {
+	if err := c.Kube.Sync(ctx); err != nil {
+		return pool.Limits{}, err
+	}
+	var limits pool.Limits
+	p, now := c.Policy.Current(), c.Clock.Now()
+	for _, node := range c.Kube.Nodes() {
+		if p.PoolOf(node.Labels).Name != name {
+			continue
+		}
+		limits.Nodes++
+		if quarantine := marks.ReadQuarantine(node); quarantine != nil && !quarantine.DevicesOnly {
+			limits.Quarantined = append(limits.Quarantined, node.Name)
+		}
+	}
+	slices.Sort(limits.Quarantined)
+	// A pool that has left the policy serves the rest of its queue under the built-in limits.
+	spec, _ := p.Pool(name)
+	limits.Concurrent, limits.Unavailable = spec.Limits(limits.Nodes)
+	limits.StormNodes, limits.StormPer, limits.Failures = spec.Breaker.Thresholds(limits.Nodes)
+	if opens := policy.NextOpen(spec.Windows, now); opens.After(now) {
+		limits.OpensAt = opens.UTC()
+	}
+	return limits, nil
+}
+
+// PoolWatch is the input of AwaitPoolChange.
+type PoolWatch struct {
+	Pool  string      `json:"pool"`
+	Known pool.Limits `json:"known"`
+}
+
+// AwaitPoolChange returns when the pool's limits have changed, or with the queued recoveries that have closed.
+func (c *Cluster) AwaitPoolChange(ctx context.Context, in PoolWatch) ([]pool.Ticket, error) {
+	checked := c.Clock.Now()
+	for {
+		limits, err := c.MeasurePool(ctx, in.Pool)
+		if err != nil || !reflect.DeepEqual(limits, in.Known) {
+			return nil, err
+		}
+		if c.Clock.Since(checked) >= queueRecheck {
+			checked = c.Clock.Now()
+			if closed, err := c.closedInQueue(ctx, in.Pool); err != nil || len(closed) > 0 {
+				return closed, err
+			}
+		}
+		if err := sleep(ctx, c.Clock, limitsRecheck); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *Cluster) closedInQueue(ctx context.Context, name string) ([]pool.Ticket, error) {
+	state, err := c.poolState(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	var closed []pool.Ticket
+	for _, ticket := range state.Queue[:min(len(state.Queue), queueChecked)] {
+		open, err := IsOpen(ctx, c.Temporal, ticket.WorkflowID, ticket.Run)
+		if err != nil {
+			return nil, err
+		}
+		if !open {
+			closed = append(closed, ticket)
+		}
+	}
+	return closed, nil
+}
+
+// AwaitRecoveryEnd returns once a recovery has closed, however it did, and its guard has cleaned up.
+func (c *Cluster) AwaitRecoveryEnd(ctx context.Context, ticket pool.Ticket) (pool.Ending, error) {
+	last, err := c.awaitClose(ctx, ticket.WorkflowID, ticket.Run)
+	if err != nil {
+		return "", err
+	}
+	guard, parent, err := c.openGuard(ctx, ticket.Node)
+	if parent.GetRunId() == ticket.Run {
+		_, err = c.awaitClose(ctx, guard.GetWorkflowId(), guard.GetRunId())
+	}
+	if last.GetWorkflowExecutionCompletedEventAttributes() != nil {
+		return pool.Recovered, err
+	}
+	switch last.GetWorkflowExecutionFailedEventAttributes().GetFailure().GetApplicationFailureInfo().GetType() {
+	case names.ErrQuarantined, names.ErrDrainTimeout, names.ErrAgentAbsent, names.ErrOther:
+		return pool.Failed, err
+	}
+	return pool.Other, err
+}
+
+// DescribePools returns the status of one pool, or of all when the name is empty.
+func (c *Cluster) DescribePools(ctx context.Context, name string) ([]api.PoolStatus, error) {
+	pools := c.Policy.Current().PoolNames()
+	if name != "" {
+		index := slices.IndexFunc(pools, func(known string) bool { return strings.EqualFold(known, strings.TrimSpace(name)) })
+		if index < 0 {
+			return nil, never(names.ErrBadInput, "there is no pool %.64q; the pools are %s", name, strings.Join(pools, ", "))
+		}
+		pools = pools[index : index+1]
+	}
+	statuses := make([]api.PoolStatus, len(pools))
+	for i, name := range pools {
+		limits, err := c.MeasurePool(ctx, name)
+		if err != nil {
+			return nil, final(err)
+		}
+		state, err := c.poolState(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		statuses[i] = state.Status(limits)
+	}
+	return statuses, nil
+}
+
+func (c *Cluster) poolState(ctx context.Context, name string) (pool.State, error) {
+	state := pool.State{Name: name}
+	open, err := IsOpen(ctx, c.Temporal, names.PoolID(name), "")
+	if !open {
+		return state, err
+	}
+	answer, err := c.Temporal.QueryWorkflow(ctx, names.PoolID(name), "", names.QueryPoolState)
+	if err != nil {
+		return state, fmt.Errorf("asking pool %s: %w", name, err)
+	}
+	return state, answer.Get(&state)
+}

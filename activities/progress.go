@@ -1,0 +1,38 @@
+package activities
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+)
+
+// Progress is what a waiting activity signals to its recovery.
+type Progress struct {
+	ActivityID string         `json:"activityId"`
+	Report     blocker.Report `json:"report"`
+}
+
+func signalProgress(ctx context.Context, report blocker.Report) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	info := activity.GetInfo(ctx)
+	return activity.GetClient(ctx).SignalWorkflow(ctx, info.WorkflowExecution.ID, info.WorkflowExecution.RunID,
+		names.SignalProgress, Progress{ActivityID: info.ActivityID, Report: report})
+}
+
+// reporter passes changes on to the activity's recovery until stop is called.
+func (c *Cluster) reporter(ctx context.Context) (report func(blocker.Report), stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	relay := blocker.NewRelay(c.Clock)
+	var running sync.WaitGroup
+	running.Go(func() { relay.Run(ctx, signalProgress) })
+	return relay.Offer, func() {
+		cancel()
+		running.Wait()
+	}
+}

@@ -1,0 +1,107 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.temporal.io/sdk/activity"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/dra"
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/event"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/offer"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// QuarantineInput is the input of Quarantine.
+type QuarantineInput struct {
+	Owner  marks.Owner   `json:"owner"`
+	Reason string        `json:"reason"`
+	GPUs   []gpu.Address `json:"gpus,omitempty"`
+	// Devices, every GPU of the node, is given when the other GPUs should stay in service.
+	Devices []gpu.Device `json:"devices,omitempty"`
+}
+
+// Quarantine keeps work off GPUs that are in doubt: off just those where it can, else off the node.
+// It returns false when the node is gone. No error is final, since the untaint waits for it.
+func (c *Cluster) Quarantine(ctx context.Context, in QuarantineInput) (bool, error) {
+	quarantine := marks.Quarantine{
+		Reason: words.Line(in.Reason, 800), GPUs: gpu.Strings(in.GPUs), WorkflowID: in.Owner.WorkflowID, Since: c.Clock.Now().UTC(),
+		DevicesOnly: len(in.Devices) > 0 && c.quarantineDevices(ctx, in),
+	}
+	err := c.Kube.UpdateNode(ctx, in.Owner, func(node *corev1.Node) error {
+		quarantine.Impose(node)
+		return nil
+	})
+	if errors.Is(err, marks.ErrNodeGone) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	c.note(ctx, Announcement{Owner: in.Owner, Notify: event.Quarantined, Event: kube.Event{
+		Key: in.Owner.Run + in.Reason, Reason: "GPUQuarantined", Warning: true,
+		Message: fmt.Sprintf("%s. After the repair: gpu-recovery release %s", quarantine.Reason, in.Owner.Node),
+	}})
+	return true, nil
+}
+
+// quarantineDevices reports whether DeviceTaintRules now cover every way to get one of the GPUs.
+func (c *Cluster) quarantineDevices(ctx context.Context, in QuarantineInput) bool {
+	snapshot, err := c.snapshot(ctx, in.Owner)
+	if err != nil || offer.ByPlugin(snapshot.Node) {
+		return false
+	}
+	devices, complete := publishedAs(snapshot, in)
+	if !complete {
+		return false
+	}
+	if err := c.Kube.QuarantineDevices(ctx, in.Owner.Node, devices); err != nil {
+		activity.GetLogger(ctx).Warn("Quarantining the whole node instead of its devices", "node", in.Owner.Node, "error", err)
+		return false
+	}
+	return true
+}
+
+func publishedAs(snapshot drain.Snapshot, in QuarantineInput) (devices []dra.DeviceID, complete bool) {
+	missing := slices.Clone(in.GPUs)
+	for _, device := range dra.NewMap(in.Owner.Node, snapshot.Slices, in.Devices, in.GPUs).Affected {
+		devices = append(devices, device.ID)
+		missing = slices.DeleteFunc(missing, func(address gpu.Address) bool { return address == device.GPU })
+	}
+	return devices, len(devices) > 0 && len(missing) == 0
+}
+
+// LiftQuarantine returns a node and its devices to service.
+func (c *Cluster) LiftQuarantine(ctx context.Context, name string) (api.Released, error) {
+	released := api.Released{Node: name}
+	node, err := c.findNode(ctx, name)
+	if err != nil {
+		return released, err
+	}
+	if err := c.Kube.ReleaseDevices(ctx, name); err != nil {
+		// A worker that may not delete rules has made none, unless the node says so.
+		if q := marks.ReadQuarantine(node); !drain.IsRBAC(err) || q != nil && q.DevicesOnly {
+			return released, final(err)
+		}
+	}
+	owner := marks.Owner{Node: name, NodeUID: node.UID, Run: activity.GetInfo(ctx).WorkflowExecution.RunID}
+	err = c.Kube.UpdateNode(ctx, owner, func(node *corev1.Node) error {
+		if quarantine := marks.ReadQuarantine(node); quarantine != nil {
+			released.Lifted, released.Reason = true, quarantine.Reason
+		}
+		marks.Lift(node)
+		return nil
+	})
+	if err == nil && released.Lifted {
+		c.note(ctx, Announcement{Owner: owner, Event: kube.Event{Key: owner.Run, Reason: "GPUReleased", Message: "The quarantine was lifted"}})
+	}
+	return released, final(err)
+}

@@ -1,0 +1,120 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/offer"
+)
+
+// TaintInput is the input of Taint.
+type TaintInput struct {
+	Job drain.Job `json:"job"`
+	// RecordOnly marks the node without a taint, for a reflash.
+	RecordOnly bool   `json:"recordOnly,omitempty"`
+	Reason     string `json:"reason,omitempty"`
+}
+
+// TaintResult has the marks of another run, which must be cleared first, or else what the node offered.
+type TaintResult struct {
+	Other  *marks.Record `json:"other,omitempty"`
+	Before offer.Before  `json:"before"`
+}
+
+// Taint takes the node out of scheduling. It lets a driver upgrade end first,
+// since the taint would keep the upgrade's own pods off the node.
+func (c *Cluster) Taint(ctx context.Context, in TaintInput) (TaintResult, error) {
+	var result TaintResult
+	owner := in.Job.Owner
+	err := c.betweenUpgrades(ctx, owner, func(snapshot drain.Snapshot) error {
+		return c.updateUnlessUpgrading(ctx, owner, func(node *corev1.Node) error {
+			snapshot.Node = node
+			result.Before = offer.Note(in.Job, snapshot)
+			result.Other = owner.Mark(node, !in.RecordOnly)
+			return nil
+		})
+	})
+	if err != nil || result.Other != nil {
+		return result, final(err)
+	}
+	message := fmt.Sprintf("Workflow %s is recovering %s", owner.WorkflowID, strings.Join(gpu.Strings(in.Job.Affected), ", "))
+	if in.Reason != "" {
+		message += ": " + in.Reason
+	}
+	c.note(ctx, Announcement{Owner: owner, Event: kube.Event{Key: owner.Run, Reason: "GPURecoveryStarted", Message: message}})
+	return result, nil
+}
+
+// PauseInput is the input of PauseClients.
+type PauseInput struct {
+	Owner  marks.Owner `json:"owner"`
+	Labels []string    `json:"labels"`
+}
+
+// PauseClients pauses the node labels that place GPU clients.
+func (c *Cluster) PauseClients(ctx context.Context, in PauseInput) error {
+	return final(c.betweenUpgrades(ctx, in.Owner, func(drain.Snapshot) error {
+		return c.updateUnlessUpgrading(ctx, in.Owner, func(node *corev1.Node) error {
+			// Checked within the write, so that a late one cannot land after the untaint.
+			if err := in.Owner.Check(node); err != nil {
+				return err
+			}
+			in.Owner.Pause(node, in.Labels)
+			return nil
+		})
+	}))
+}
+
+// ResumeInput is the input of ResumeClients.
+type ResumeInput struct {
+	Owner marks.Owner `json:"owner"`
+	// Untaint is for clients that do not tolerate the taint.
+	Untaint bool `json:"untaint,omitempty"`
+}
+
+// ResumeClients restores the paused labels.
+func (c *Cluster) ResumeClients(ctx context.Context, in ResumeInput) error {
+	return final(c.Kube.UpdateNode(ctx, in.Owner, func(node *corev1.Node) error {
+		in.Owner.Resume(node)
+		if in.Untaint {
+			in.Owner.Untaint(node)
+		}
+		return nil
+	}))
+}
+
+// ReadMarks returns what a run has left on its node, by the API server's own account, or nil.
+func (c *Cluster) ReadMarks(ctx context.Context, owner marks.Owner) (*marks.Record, error) {
+	var record *marks.Record
+	node, err := c.Kube.View(owner.Node).LiveNode(ctx)
+	if owner.Is(node) {
+		if found := marks.Read(node); found != nil && found.Run == owner.Run {
+			record = found
+		}
+	}
+	return record, err
+}
+
+// Untaint undoes all that a run did to its node, then says how the run ended.
+// No error is final: a permission can be granted while it retries.
+func (c *Cluster) Untaint(ctx context.Context, ending Announcement) error {
+	err := c.Kube.UpdateNode(ctx, ending.Owner, func(node *corev1.Node) error {
+		ending.Owner.Undo(node)
+		return nil
+	})
+	if errors.Is(err, marks.ErrNodeGone) {
+		return nil
+	}
+	if err == nil {
+		c.note(ctx, ending)
+	}
+	return err
+}

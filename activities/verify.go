@@ -1,0 +1,83 @@
+package activities
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/offer"
+)
+
+// OfferInput is the input of AwaitOffered and AwaitNodeReady.
+type OfferInput struct {
+	Job     drain.Job     `json:"job"`
+	Before  offer.Before  `json:"before"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+// AwaitOffered waits until the cluster offers the GPUs as it did, and returns the last checks.
+func (c *Cluster) AwaitOffered(ctx context.Context, in OfferInput) ([]api.Check, error) {
+	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return in.Before.Check(in.Job, s) })
+}
+
+// AwaitNodeReady waits until the node is Ready in a new boot.
+func (c *Cluster) AwaitNodeReady(ctx context.Context, in OfferInput) ([]api.Check, error) {
+	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return []api.Check{in.Before.CheckRebooted(s.Node)} })
+}
+
+// RunValidation runs the policy's validation Job.
+func (c *Cluster) RunValidation(ctx context.Context, v kube.Validation) ([]api.Check, error) {
+	check, err := c.Kube.Validate(ctx, v)
+	if isRejection(err) {
+		return []api.Check{{Name: "validation", Detail: err.Error()}}, nil
+	}
+	return []api.Check{check}, err
+}
+
+func (c *Cluster) awaitChecks(ctx context.Context, in OfferInput, check func(drain.Snapshot) []api.Check) ([]api.Check, error) {
+	owner := in.Job.Owner
+	view, err := c.view(ctx, owner.Node)
+	if err != nil {
+		return nil, final(err)
+	}
+	defer view.Close()
+	report, stop := c.reporter(ctx)
+	defer stop()
+	timeout := c.Clock.NewTimer(in.Timeout)
+	defer timeout.Stop()
+	for {
+		snapshot := view.Cached()
+		if !owner.Is(snapshot.Node) {
+			return nil, final(marks.ErrNodeGone)
+		}
+		checks := check(snapshot)
+		var blockers []api.Blocker
+		for _, failed := range Failed(checks) {
+			blockers = append(blockers, api.Blocker{
+				Kind: api.BlockerNode, Name: owner.Node, Reason: failed.Detail,
+				Hint: "Check the kubelet, and the device plugin or DRA driver, on the node.",
+			})
+		}
+		if len(blockers) == 0 {
+			return checks, nil
+		}
+		report(blocker.Of(blockers...))
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-timeout.C():
+			return checks, nil
+		case <-view.Changed():
+		}
+	}
+}
+
+// Failed returns the checks that did not pass.
+func Failed(checks []api.Check) []api.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(check api.Check) bool { return check.Passed })
+}

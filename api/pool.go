@@ -1,0 +1,28 @@
+package api
+
+// PoolReason is the first thing that holds of a pool, in the order below.
+type PoolReason string
+
+// The reasons.
+const (
+	PoolPaused PoolReason = "Paused"
+	// PoolPDBBlocked means that every slot is taken, each by a drain that a budget has stalled.
+	PoolPDBBlocked PoolReason = "PDBBlocked"
+	// PoolRolloutInProgress means that a recovery is running or queued.
+	PoolRolloutInProgress PoolReason = "RolloutInProgress"
+	PoolIdle              PoolReason = "Idle"
+)
+
+// PoolStatus says what is going on in a pool. Its lists are of node names.
+type PoolStatus struct {
+	Name    string     `json:"name"`
+	Reason  PoolReason `json:"reason"`
+	Message string     `json:"message"`
+
+	Nodes          int      `json:"nodes"`
+	MaxConcurrent  int      `json:"maxConcurrent"`
+	MaxUnavailable int      `json:"maxUnavailable"`
+	Recovering     []string `json:"recovering"`
+	Queued         []string `json:"queued"`
+	Quarantined    []string `json:"quarantined"`
+}

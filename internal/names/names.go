@@ -1,0 +1,55 @@
+// Package names holds the Temporal names that the product's parts use among
+// themselves. Running workflows depend on them, so they never change.
+package names
+
+// Workflow types that only the product starts.
+const (
+	GuardWorkflow        = "GPURecoveryGuard"
+	PoolWorkflow         = "GPUPool"
+	NotificationWorkflow = "GPUNotification"
+)
+
+// Signals and queries between the product's own parts.
+const (
+	// SignalProgress goes from a waiting activity to its recovery.
+	SignalProgress = "progress"
+	// SignalSlot goes from a pool to a recovery; SignalJoin and SignalStall go the other way.
+	SignalSlot  = "slot"
+	SignalJoin  = "join"
+	SignalStall = "stall"
+	// QueryPoolState returns all that a pool remembers.
+	QueryPoolState = "state"
+)
+
+// MemoSummary is the memo that lists show: a recovery's status without its details.
+const MemoSummary = "summary"
+
+// Metrics that workflows record through the SDK, which leaves out replays.
+const (
+	MetricRecoveries    = "gpu_recovery_recoveries"
+	MetricPhaseDuration = "gpu_recovery_phase_duration"
+)
+
+// Types of the errors that end a recovery.
+const (
+	ErrBadInput        = "BadInput"
+	ErrRefused         = "Refused"
+	ErrForbidden       = "Forbidden"
+	ErrNodeGone        = "NodeGone"
+	ErrTaintLost       = "TaintLost"
+	ErrAgentAbsent     = "AgentAbsent"
+	ErrApprovalExpired = "ApprovalExpired"
+	ErrDrainTimeout    = "DrainTimeout"
+	ErrQuarantined     = "Quarantined"
+	ErrNeedsHands      = "NeedsHands"
+	ErrOther           = "Failed"
+)
+
+// NodeQueue is the task queue of a node's agent.
+func NodeQueue(node string) string { return "gpu-recovery-node-" + node }
+
+// GuardID is the workflow ID of a node's guard. Temporal allows one open run of an ID, so it is also the node's lock.
+func GuardID(node string) string { return "gpu-recovery-guard-" + node }
+
+// PoolID is the workflow ID of a pool.
+func PoolID(pool string) string { return "gpu-recovery-pool-" + pool }

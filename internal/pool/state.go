@@ -1,0 +1,183 @@
+// Package pool decides which of a pool's recoveries may run. It reads no clock and does no I/O.
+package pool
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// MaxQueue keeps a pool's state within what Temporal carries over to a new run.
+const MaxQueue = 3000
+
+// Ticket is one recovery's place in a pool.
+type Ticket struct {
+	WorkflowID string `json:"workflowId"`
+	Run        string `json:"run"`
+	Node       string `json:"node"`
+	// Fault is set when a rule started it; Unattended, also when a rollout did.
+	Fault      bool `json:"fault,omitempty"`
+	Unattended bool `json:"unattended,omitempty"`
+	Windowed   bool `json:"windowed,omitempty"`
+	// Budgets names the budgets that have stalled its drain.
+	Budgets string `json:"budgets,omitempty"`
+}
+
+// Answer is what a pool tells a recovery: go ahead, why to wait, or why never.
+type Answer struct {
+	Granted bool         `json:"granted,omitempty"`
+	Blocker *api.Blocker `json:"blocker,omitempty"`
+	Refusal string       `json:"refusal,omitempty"`
+}
+
+// Limits is what the policy and the cluster allow a pool now.
+type Limits struct {
+	Nodes       int      `json:"nodes"`
+	Concurrent  int      `json:"concurrent"`
+	Unavailable int      `json:"unavailable"`
+	Quarantined []string `json:"quarantined,omitempty"`
+	// OpensAt is zero while a maintenance window is open.
+	OpensAt time.Time `json:"opensAt,omitzero"`
+
+	// The breaker's thresholds; zero is off.
+	StormNodes int           `json:"stormNodes,omitempty"`
+	StormPer   time.Duration `json:"stormPer,omitempty"`
+	Failures   int           `json:"failures,omitempty"`
+}
+
+// Ending is how a recovery that held a slot ended.
+type Ending string
+
+// The endings. Bad input, a cancel and the like say nothing of the fleet, and are Other.
+const (
+	Recovered Ending = "recovered"
+	Failed    Ending = "failed"
+	Other     Ending = "other"
+)
+
+// State is all that a pool remembers.
+type State struct {
+	Name string `json:"name"`
+	// Paused says why; it is empty while the pool runs.
+	Paused string   `json:"paused,omitempty"`
+	Queue  []Ticket `json:"queue,omitempty"`
+	Slots  []Ticket `json:"slots,omitempty"`
+	// Faults has each node's latest fault, oldest first.
+	Faults         []Fault `json:"faults,omitempty"`
+	FailuresInARow int     `json:"failuresInARow,omitempty"`
+}
+
+// Fault is a rule's recovery joining the pool.
+type Fault struct {
+	Node string    `json:"node"`
+	At   time.Time `json:"at"`
+}
+
+// Join queues a ticket, once however often it is sent. It returns false when the queue is full.
+func (s *State) Join(t Ticket, now time.Time) bool {
+	if slices.ContainsFunc(s.Queue, t.is) || slices.ContainsFunc(s.Slots, t.is) {
+		return true
+	}
+	if len(s.Queue) >= MaxQueue {
+		return false
+	}
+	s.Queue = append(s.Queue, t)
+	if t.Fault {
+		s.Faults = append(slices.DeleteFunc(s.Faults, func(f Fault) bool { return f.Node == t.Node }), Fault{t.Node, now})
+	}
+	return true
+}
+
+// Leave gives up a ticket's place or slot.
+func (s *State) Leave(t Ticket, ending Ending) {
+	s.Queue, s.Slots = slices.DeleteFunc(s.Queue, t.is), slices.DeleteFunc(s.Slots, t.is)
+	switch {
+	case ending == Recovered:
+		s.FailuresInARow = 0
+	case ending == Failed && t.Unattended:
+		s.FailuresInARow++
+	}
+}
+
+// Stall notes which budgets hold a slot's drain.
+func (s *State) Stall(t Ticket) {
+	if i := slices.IndexFunc(s.Slots, t.is); i >= 0 {
+		s.Slots[i].Budgets = t.Budgets
+	}
+}
+
+// Resume ends a pause. The breaker starts afresh, or it would trip again at once.
+func (s *State) Resume() { s.Paused, s.Faults, s.FailuresInARow = "", nil, 0 }
+
+// Trip pauses the pool if it is in a storm, and reports whether it did.
+func (s *State) Trip(l Limits, now time.Time) bool {
+	s.Faults = slices.DeleteFunc(s.Faults, func(f Fault) bool { return now.Sub(f.At) > l.StormPer })
+	switch {
+	case s.Paused != "":
+		return false
+	case l.StormNodes > 0 && len(s.Faults) >= l.StormNodes:
+		s.Paused = fmt.Sprintf("its breaker tripped: %d nodes faulted within %s", len(s.Faults), words.Duration(l.StormPer))
+	case l.Failures > 0 && s.FailuresInARow >= l.Failures:
+		s.Paused = fmt.Sprintf("its breaker tripped: %d recoveries in a row failed", s.FailuresInARow)
+	}
+	return s.Paused != ""
+}
+
+// Admit gives slots out, first come first served, and returns the tickets that got one.
+func (s *State) Admit(l Limits) (admitted []Ticket) {
+	s.Queue = slices.DeleteFunc(s.Queue, func(t Ticket) bool {
+		if s.Blocker(t, l) != nil {
+			return false
+		}
+		s.Slots, admitted = append(s.Slots, t), append(admitted, t)
+		return true
+	})
+	return admitted
+}
+
+// Blocker says why a ticket cannot have a slot now, or returns nil. It names no other
+// node's recovery, so that a moving queue does not send news to everyone in it.
+func (s *State) Blocker(t Ticket, l Limits) *api.Blocker {
+	pool := func(reason, hint string) *api.Blocker {
+		return &api.Blocker{Kind: api.BlockerPool, Name: s.Name, Reason: reason, Hint: hint}
+	}
+	if i := slices.IndexFunc(s.Slots, func(slot Ticket) bool { return slot.Node == t.Node }); i >= 0 {
+		b := NodeBusy(t.Node, s.Slots[i].WorkflowID)
+		return &b
+	}
+	switch {
+	case s.Paused != "":
+		return pool("paused: "+s.Paused, "To go on: gpu-recovery pool resume "+s.Name)
+	case t.Windowed && !l.OpensAt.IsZero():
+		return pool("its maintenance window opens at "+l.OpensAt.UTC().Format(time.RFC3339), "A recovery started by hand does not wait for it.")
+	case len(s.Slots) >= l.Concurrent:
+		return pool(fmt.Sprintf("all its %d slot(s) are taken", l.Concurrent), "See by whom: gpu-recovery pool status "+s.Name)
+	case !slices.Contains(l.Quarantined, t.Node) && s.unavailable(l) >= l.Unavailable:
+		return pool(fmt.Sprintf("it allows %d unavailable node(s), and these are quarantined: %s", l.Unavailable, words.List(l.Quarantined, 5)),
+			"Repair one and run gpu-recovery release NODE, or raise the pool's maxUnavailable.")
+	}
+	return nil
+}
+
+// NodeBusy is the blocker of a recovery that waits for another on its node.
+func NodeBusy(node, workflowID string) api.Blocker {
+	return api.Blocker{
+		Kind: api.BlockerRecovery, Name: workflowID, Reason: "is recovering this node",
+		Hint: "This one follows it. See how far it is: gpu-recovery status " + node,
+	}
+}
+
+func (s *State) unavailable(l Limits) int {
+	count := len(l.Quarantined)
+	for _, slot := range s.Slots {
+		if !slices.Contains(l.Quarantined, slot.Node) {
+			count++
+		}
+	}
+	return count
+}
+
+func (t Ticket) is(other Ticket) bool { return t.Run == other.Run }

@@ -1,0 +1,91 @@
+package starter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/connect"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	// askTimeout outlasts the wait for a missing agent.
+	askTimeout = 90 * time.Second
+)
+
+// remote is one command's connection to Temporal.
+type remote struct {
+	client.Client
+	address, namespace string
+}
+
+// connected wraps a command that needs Temporal.
+func connected(run func(cmd *cobra.Command, r remote, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		r, err := dial(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		return run(cmd, r, args)
+	}
+}
+
+func dial(ctx context.Context) (remote, error) {
+	options, err := connect.Options(slog.New(slog.DiscardHandler))
+	if err != nil {
+		return remote{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c, err := client.DialContext(ctx, options)
+	if err != nil {
+		return remote{}, fmt.Errorf("cannot reach Temporal at %s (set TEMPORAL_ADDRESS): %w", options.HostPort, err)
+	}
+	return remote{Client: c, address: options.HostPort, namespace: options.Namespace}, nil
+}
+
+// begin starts a workflow, unless no worker would run it: it would wait, and then act at a time that nobody expects.
+func (r remote) begin(ctx context.Context, options client.StartWorkflowOptions, workflow string, input any) (client.WorkflowRun, error) {
+	queue, err := r.DescribeTaskQueue(ctx, api.TaskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW)
+	if err != nil {
+		return nil, fmt.Errorf("looking for a worker: %w", err)
+	}
+	if len(queue.GetPollers()) == 0 {
+		return nil, fmt.Errorf("no worker polls namespace %s at %s: start `gpu-recovery worker`", r.namespace, r.address)
+	}
+	options.TaskQueue, options.WorkflowExecutionErrorWhenAlreadyStarted = api.TaskQueue, true
+	run, err := r.ExecuteWorkflow(ctx, options, workflow, input)
+	if err != nil {
+		return nil, fmt.Errorf("starting %s: %w", options.ID, err)
+	}
+	return run, nil
+}
+
+// ask runs a short workflow, and waits for its answer.
+func (r remote) ask(ctx context.Context, workflow, id string, input, answer any) error {
+	run, err := r.begin(ctx, client.StartWorkflowOptions{ID: uniqueID(id), WorkflowExecutionTimeout: askTimeout}, workflow, input)
+	if err != nil {
+		return err
+	}
+	err = run.Get(ctx, answer)
+	if cause, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return errors.New(cause.Message())
+	}
+	return err
+}
+
+func uniqueID(parts ...string) string {
+	return strings.Join(append(parts, time.Now().UTC().Format("0102-150405"), rand.String(4)), "-")
+}

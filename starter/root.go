@@ -1,0 +1,55 @@
+// Package starter holds all that starts or steers a recovery: the command line and the triggers.
+// Its Go API is not stable; programs use package api.
+package starter
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-recovery/gpu-recovery/starter/policycmd"
+)
+
+// Command is the root of the command line.
+func Command(version string) *cobra.Command {
+	var output string
+	root := &cobra.Command{
+		Use:   "gpu-recovery",
+		Short: "Return a faulty GPU in a Kubernetes cluster to work",
+		Long: "Return a faulty GPU in a Kubernetes cluster to work: taint, drain, reset, verify, untaint.\n\n" +
+			"Every command finds Temporal through TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the\ntemporal CLI's other settings and profiles.",
+		Version: version, SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: func(*cobra.Command, []string) error {
+			if output = strings.ToLower(output); output != "text" && output != "json" {
+				return fmt.Errorf("--output %q: want text or json", output)
+			}
+			return nil
+		},
+	}
+	root.PersistentFlags().StringVarP(&output, "output", "o", "text", "text or json")
+	completeFlag(root, "output", "text", "json")
+	root.AddCommand(
+		startCommand(), planCommand(), statusCommand(), listCommand(), historyCommand(),
+		cancelCommand(), forceCommand(), approveCommand(), releaseCommand(),
+		poolCommand(), policycmd.Command(), versionCommand(version),
+	)
+	return root
+}
+
+func versionCommand(version string) *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			platform := runtime.GOOS + "/" + runtime.GOARCH
+			return emit(cmd, map[string]string{"version": version, "go": runtime.Version(), "platform": platform},
+				fmt.Sprintf("gpu-recovery %s (%s, %s)\n", version, runtime.Version(), platform))
+		},
+	}
+}
+
+func completeFlag(cmd *cobra.Command, flag string, values ...string) {
+	// Fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+}

@@ -1,0 +1,145 @@
+package starter
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/temporal"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+)
+
+// queryTimeout outlasts Temporal's wait for a worker that has just died.
+const queryTimeout = 8 * time.Second
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status NODE|WORKFLOW-ID", Short: "Show where a recovery stands, and what it waits for",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: completeRunning,
+	}
+	follow := cmd.Flags().BoolP("follow", "f", false, "follow it to its end, and exit with 0 only if it recovered")
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
+		found, _, err := r.find(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if *follow {
+			return r.follow(cmd, found[0].id(), found[0].run())
+		}
+		status := r.status(cmd.Context(), found[0])
+		return emit(cmd, status, statusText(status, time.Now()))
+	})
+	return cmd
+}
+
+func listCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List recoveries: the running ones, then the latest", Args: cobra.NoArgs}
+	running := cmd.Flags().Bool("running", false, "only the running ones")
+	limit := cmd.Flags().Int("limit", 50, "how many; 0 for all")
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, _ []string) error {
+		statuses, err := r.statuses(cmd.Context(), filter{openOnly: *running, limit: *limit})
+		if err != nil {
+			return err
+		}
+		return emit(cmd, statuses, listText(statuses, time.Now()))
+	})
+	return cmd
+}
+
+func historyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "history NODE", Short: "List a node's recoveries, with cause, method, outcome and duration",
+		Long: "List a node's recoveries, as far back as the Temporal namespace keeps closed workflows.", Args: cobra.ExactArgs(1),
+	}
+	limit := cmd.Flags().Int("limit", 50, "how many; 0 for all")
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
+		node, err := request.NodeName(args[0])
+		if err != nil {
+			return err
+		}
+		statuses, err := r.statuses(cmd.Context(), filter{node: node, limit: *limit})
+		if err != nil {
+			return err
+		}
+		return emit(cmd, statuses, historyText(statuses, time.Now()))
+	})
+	return cmd
+}
+
+func (r remote) statuses(ctx context.Context, f filter) ([]api.Status, error) {
+	found, err := r.list(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
+	defer cancel()
+	statuses := make([]api.Status, len(found))
+	var queries errgroup.Group
+	queries.SetLimit(16)
+	for i, e := range found {
+		if statuses[i] = e.summary(); e.open() {
+			queries.Go(func() error {
+				statuses[i] = r.status(ctx, e)
+				return nil
+			})
+		}
+	}
+	return statuses, queries.Wait()
+}
+
+// status falls back on the summary when no worker answers. A closed recovery needs none.
+func (r remote) status(ctx context.Context, e execution) api.Status {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	var status api.Status
+	var err error
+	if e.open() {
+		status, err = r.query(ctx, e.id(), e.run())
+	} else {
+		status, err = r.result(ctx, e.id(), e.run())
+	}
+	if err != nil {
+		return e.summary()
+	}
+	return status
+}
+
+func (r remote) query(ctx context.Context, id, run string) (status api.Status, err error) {
+	answer, err := r.QueryWorkflow(ctx, id, run, api.QueryStatus)
+	if err == nil {
+		err = answer.Get(&status)
+	}
+	return status, err
+}
+
+// result waits for the status that a recovery leaves when it ends by itself.
+func (r remote) result(ctx context.Context, id, run string) (status api.Status, err error) {
+	err = r.GetWorkflow(ctx, id, run).Get(ctx, &status)
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.HasDetails() {
+		err = failure.Details(&status)
+	} else if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.HasDetails() {
+		err = canceled.Details(&status)
+	}
+	return status, err
+}
+
+// completeRunning offers the nodes that are being recovered.
+func completeRunning(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	var nodes []cobra.Completion
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	defer cancel()
+	if r, err := dial(ctx); err == nil {
+		defer r.Close()
+		found, _ := r.list(ctx, filter{openOnly: true}) // with no answer there is nothing to offer
+		for _, e := range found {
+			if len(args) == 0 {
+				nodes = append(nodes, e.summary().Node)
+			}
+		}
+	}
+	return nodes, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,153 @@
+package starter
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+func wantsJSON(cmd *cobra.Command) bool { return cmd.Flag("output").Value.String() == "json" }
+
+// emit prints the value as JSON, or else the text.
+func emit(cmd *cobra.Command, value any, text string) error {
+	if !wantsJSON(cmd) {
+		_, err := io.WriteString(cmd.OutOrStdout(), text)
+		return err
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// plain keeps text from elsewhere from steering the terminal.
+func plain(text string) string { return words.Line(text, 4000) }
+
+func table(rows ...[]string) string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cmp.Or(plain(cell), "-")
+		}
+		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // a Builder cannot fail
+	}
+	_ = columns.Flush()
+	return text.String()
+}
+
+// fields is a table of names and values, without those that are empty.
+func fields(pairs ...string) string {
+	var rows [][]string
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			rows = append(rows, []string{pairs[i] + ":", pairs[i+1]})
+		}
+	}
+	return table(rows...)
+}
+
+func section(title string, lines []string) string {
+	var text strings.Builder
+	for _, line := range lines {
+		text.WriteString("  " + plain(line) + "\n")
+	}
+	if text.Len() == 0 {
+		return ""
+	}
+	return title + ":\n" + text.String()
+}
+
+func elapsed(status api.Status, now time.Time) string {
+	return words.Duration(max(0, cmp.Or(status.EndedAt, now).Sub(status.StartedAt)).Round(time.Second))
+}
+
+func blockersText(blockers []api.Blocker) string {
+	var text strings.Builder
+	for _, b := range blockers {
+		text.WriteString("  " + plain(blocker.Describe(b)) + "\n")
+		if b.Hint != "" {
+			text.WriteString("    " + plain(b.Hint) + "\n")
+		}
+	}
+	return text.String()
+}
+
+func statusText(s api.Status, now time.Time) string {
+	var pods, alsoAffected string
+	if s.PodsLeft > 0 {
+		pods = strconv.Itoa(s.PodsLeft)
+	}
+	if len(s.Affected) > len(s.GPUs) {
+		alsoAffected = strings.Join(s.Affected, ", ")
+	}
+	text := fields("Workflow", s.WorkflowID, "Node", s.Node, "GPUs", strings.Join(s.GPUs, ", "), "Affected", alsoAffected,
+		"Method", string(s.Method), "Reason", s.Reason, "Phase", string(s.Phase), "Elapsed", elapsed(s, now),
+		"Drain timeout", s.DrainTimeout, "Pods left", pods, "Message", s.Message)
+	if len(s.Blockers) > 0 {
+		text += "Blocked by:\n" + blockersText(s.Blockers)
+	}
+	for i, attempt := range s.Attempts {
+		var lines []string
+		if attempt.Output != "" {
+			lines = strings.Split(strings.TrimSpace(attempt.Output), "\n")
+		}
+		for _, check := range attempt.Checks {
+			verdict := map[bool]string{true: "passed", false: "FAILED"}[check.Passed]
+			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s %s %s: %s", verdict, check.GPU, check.Name, check.Detail), ": "))
+		}
+		title := fmt.Sprintf("Attempt %d, %s, %s", i+1, plain(string(attempt.Method)), plain(string(attempt.Outcome)))
+		text += cmp.Or(section(title, lines), title+"\n")
+	}
+	return text + section("Kernel log", s.KernelLog)
+}
+
+func listText(statuses []api.Status, now time.Time) string {
+	rows := [][]string{{"WORKFLOW", "NODE", "GPUS", "PHASE", "ELAPSED", "BLOCKED BY"}}
+	for _, s := range statuses {
+		var first string
+		if len(s.Blockers) > 0 {
+			first = fmt.Sprintf("%s %s", s.Blockers[0].Kind, words.Line(s.Blockers[0].Name, 60))
+		}
+		rows = append(rows, []string{s.WorkflowID, s.Node, words.List(s.GPUs, 2), string(s.Phase), elapsed(s, now), first})
+	}
+	return table(rows...)
+}
+
+func historyText(statuses []api.Status, now time.Time) string {
+	rows := [][]string{{"STARTED", "GPUS", "METHOD", "OUTCOME", "DURATION", "WORKFLOW", "CAUSE"}}
+	for _, s := range statuses {
+		rows = append(rows, []string{
+			s.StartedAt.UTC().Format(time.RFC3339), words.List(s.GPUs, 2), string(s.Method), string(s.Phase),
+			elapsed(s, now), s.WorkflowID, words.Line(s.Reason, 80),
+		})
+	}
+	return table(rows...)
+}
+
+func planText(p api.Plan) string {
+	stay := make([]string, len(p.Stay))
+	for i, pod := range p.Stay {
+		stay[i] = pod.Pod + ": " + pod.Reason
+	}
+	text := fields("Node", p.Node, "GPUs", strings.Join(p.GPUs, ", "), "Affected", strings.Join(p.Affected, ", "),
+		"Methods", strings.Join(gpu.Strings(p.Methods), ", then "), "Scope", string(p.Scope), "Drain timeout", p.DrainTimeout) +
+		cmp.Or(section("Would evict", p.Evict), "No pod would be evicted.\n") + section("Would stay", stay) + section("Would pause", p.Pause)
+	if len(p.Blockers) == 0 {
+		return text + "Nothing would block.\n"
+	}
+	return text + "Would block:\n" + blockersText(p.Blockers)
+}

@@ -1,0 +1,75 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/worker"
+	"go.uber.org/fx"
+	"k8s.io/utils/clock"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+)
+
+// A stopping agent sees a running reset through, and each of those has a deadline of its own.
+const agentStopTimeout = time.Hour
+
+type agentFlags struct {
+	node, hostRoot, config string
+	allowReboot            bool
+}
+
+// AgentCommand is `gpu-recovery agent`.
+func AgentCommand(version string) *cobra.Command {
+	p, flags := &process{version: version}, &agentFlags{}
+	cmd := &cobra.Command{
+		Use:   "agent --node NAME",
+		Short: "Inspect, reset and verify the GPUs of one node",
+		Long:  "Inspect, reset and verify the GPUs of one node. It needs Temporal, and no Kubernetes credentials.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if flags.node, err = request.NodeName(flags.node); err != nil {
+				return errors.New("--" + err.Error())
+			}
+			return p.run(cmd.Context(), agentStopTimeout, fx.Module("agent",
+				fx.Supply(flags),
+				fx.Decorate(func(log *slog.Logger) *slog.Logger { return log.With("node", flags.node) }),
+				fx.Provide(openMachine),
+				fx.Invoke(pollNodeQueue),
+			))
+		},
+	}
+	p.addFlags(cmd, ":8081")
+	cmd.Flags().StringVar(&flags.node, "node", "", "the Kubernetes node that this machine is (required)")
+	cmd.Flags().StringVar(&flags.hostRoot, "host-root", "/", "where the host's sys, proc, dev and var are")
+	cmd.Flags().StringVar(&flags.config, "config", "", "the agent's configuration file")
+	cmd.Flags().BoolVar(&flags.allowReboot, "allow-reboot", false, "allow the method reboot")
+	return cmd
+}
+
+func openMachine(ctx context.Context, lc fx.Lifecycle, flags *agentFlags, log *slog.Logger) (*machine.Machine, error) {
+	config, err := machine.LoadConfig(flags.config)
+	if err != nil {
+		return nil, err
+	}
+	config.Root, config.AllowReboot = flags.hostRoot, flags.allowReboot
+	m, err := machine.Open(ctx, config, log)
+	if err != nil {
+		return nil, err
+	}
+	lc.Append(fx.StopHook(m.Close))
+	return m, nil
+}
+
+func pollNodeQueue(m *machine.Machine, t *temporal, p *process, flags *agentFlags) {
+	options := worker.Options{DisableWorkflowWorker: true, WorkerStopTimeout: agentStopTimeout, MaxConcurrentActivityExecutionSize: 32}
+	t.poll(names.NodeQueue(flags.node), options, func(_ context.Context, w worker.Worker) {
+		w.RegisterActivity(&activities.Node{Machine: m, Clock: clock.RealClock{}, Version: p.version})
+	})
+}

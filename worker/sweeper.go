@@ -1,0 +1,58 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/sdk/client"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+)
+
+// sweepEvery costs nothing while no node is marked, and one Temporal request for each that is.
+const sweepEvery = 5 * time.Second
+
+// runSweeper starts a guard for each node that a closed or unknown run has left marked.
+func runSweeper(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) {
+	t.Go(func(ctx context.Context) error {
+		ticker := time.NewTicker(sweepEvery)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-ticker.C:
+			}
+			for _, node := range k.Nodes() {
+				if record := marks.Read(node); record != nil {
+					if err := sweep(ctx, c, record.Owner); err != nil && ctx.Err() == nil {
+						log.Warn("Sweeping failed, and is tried again", "node", node.Name, "error", err)
+					}
+				}
+			}
+		}
+	})
+}
+
+func sweep(ctx context.Context, c client.Client, owner marks.Owner) error {
+	if owner.WorkflowID != "" {
+		if open, err := activities.IsOpen(ctx, c, owner.WorkflowID, owner.Run); open || err != nil {
+			return err
+		}
+	}
+	_, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+		ID: names.GuardID(owner.Node), TaskQueue: api.TaskQueue, StaticSummary: "Sweep " + owner.Node,
+		WorkflowExecutionErrorWhenAlreadyStarted: true,
+	}, names.GuardWorkflow, marks.Guard{Owner: owner, Sweep: true})
+	if _, guarded := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err); guarded {
+		return nil // whoever holds the lock cleans up
+	}
+	return err
+}

@@ -1,0 +1,83 @@
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/worker"
+	"go.uber.org/fx"
+	"k8s.io/utils/clock"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/workflows"
+)
+
+// A stopping worker hands its waits to another at once, so it needs little time.
+const workerStopTimeout = 10 * time.Second
+
+type workerFlags struct {
+	policy       string
+	nodeSelector string
+}
+
+// WorkerCommand is `gpu-recovery worker`.
+func WorkerCommand(version string) *cobra.Command { //nolint:revive // it pairs with AgentCommand
+	p, flags := &process{version: version}, &workerFlags{}
+	cmd := &cobra.Command{
+		Use:   "worker",
+		Short: "Run the workflows and the cluster's side of each recovery",
+		Long:  "Run the workflows and the cluster's side of each recovery. Any number of workers may run.\nIt needs Temporal, and Kubernetes through KUBECONFIG or its pod's service account.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return p.run(cmd.Context(), 2*workerStopTimeout, fx.Module("worker",
+				fx.Supply(flags),
+				fx.Provide(openPolicy, newKube, newCluster),
+				fx.Invoke(watchPolicy, pollWorkflows, runSweeper),
+			))
+		},
+	}
+	p.addFlags(cmd, ":8080")
+	cmd.Flags().StringVar(&flags.policy, "policy", "", "policy file, reloaded when it changes")
+	cmd.Flags().StringVar(&flags.nodeSelector, "node-selector", "", "label selector of the nodes to manage (default all)")
+	return cmd
+}
+
+func newKube(flags *workerFlags, p *process, log *slog.Logger, h *health, t *tasks) (*kube.Client, error) {
+	k, err := kube.Connect(flags.nodeSelector, "gpu-recovery/"+p.version)
+	if err != nil {
+		return nil, err
+	}
+	h.checks = append(h.checks, func(context.Context) error { return k.Ready() })
+	t.Go(func(ctx context.Context) error {
+		defer k.Stop()
+		retry(ctx, log, "Reading the cluster", func() error { return k.Sync(ctx) })
+		<-ctx.Done()
+		return nil
+	})
+	return k, nil
+}
+
+func newCluster(k *kube.Client, store *policy.Store, t *temporal) *activities.Cluster {
+	return &activities.Cluster{Kube: k, Policy: store, Temporal: t.Client, Clock: clock.RealClock{}, Searchable: new(atomic.Bool)}
+}
+
+func pollWorkflows(t *temporal, cluster *activities.Cluster) {
+	options := worker.Options{
+		WorkerStopTimeout: workerStopTimeout,
+		// Activities here mostly sleep on an informer, and each recovery has two or three.
+		MaxConcurrentActivityExecutionSize: 10000,
+		MaxConcurrentActivityTaskPollers:   8,
+		MaxConcurrentWorkflowTaskPollers:   8,
+	}
+	t.poll(api.TaskQueue, options, func(ctx context.Context, w worker.Worker) {
+		workflows.Register(w)
+		w.RegisterActivity(cluster)
+		cluster.Searchable.Store(t.registerSearchAttributes(ctx))
+	})
+}

@@ -1,0 +1,122 @@
+package workflows
+
+import (
+	"cmp"
+	"slices"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+)
+
+func (r *recovery) taint(ctx workflow.Context) error {
+	r.enter(ctx, api.PhaseDraining, "")
+	return r.mark(ctx, false)
+}
+
+// mark is done once. A taint that someone removes later is not put back: the recovery stops.
+func (r *recovery) mark(ctx workflow.Context, recordOnly bool) error {
+	options := onCluster("Taint "+r.status.Node, 0)
+	options.WaitForCancellation = true // or the untaint could overtake it
+	for !r.tainted {
+		var result activities.TaintResult
+		input := activities.TaintInput{Job: r.job, RecordOnly: recordOnly, Reason: r.status.Reason}
+		if err := r.doInTime(ctx, options, cluster.Taint, input, &result); err != nil {
+			return err
+		}
+		if result.Other == nil {
+			r.before, r.tainted = result.Before, !recordOnly
+			return nil
+		}
+		// That run has lost its guard, and this one holds the lock that the sweeper would need.
+		if err := r.doInTime(ctx, onCluster("Wait for the run that tainted the node", 0), cluster.AwaitOwner, result.Other.Owner, nil); err != nil {
+			return err
+		}
+		if err := cleanUp(uncancelled(ctx), result.Other.Owner); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *recovery) evict(ctx workflow.Context) error {
+	return r.drainStep(ctx, "Evict pods within their budgets", cluster.Evict)
+}
+
+func (r *recovery) awaitTermination(ctx workflow.Context) error {
+	return r.drainStep(ctx, "Wait until the pods are gone", cluster.AwaitTermination)
+}
+
+func (r *recovery) pauseClients(ctx workflow.Context) error {
+	return r.pause(ctx, "Pause the GPU's other clients", marks.ClientLabels(r.job.PauseLabels))
+}
+
+func (r *recovery) awaitClaimRelease(ctx workflow.Context) error {
+	r.enter(ctx, api.PhaseAwaitingClaims, "")
+	return r.drainStep(ctx, "Wait until no claim reserves "+r.affected(), cluster.AwaitClaimRelease)
+}
+
+func (r *recovery) pauseDRADriver(ctx workflow.Context) error {
+	return r.pause(ctx, "Pause the DRA driver", []string{marks.DRADriverLabel})
+}
+
+func (r *recovery) pause(ctx workflow.Context, summary string, labels []string) error {
+	if !slices.ContainsFunc(labels, func(label string) bool { return slices.Contains(r.before.Pausable, label) }) {
+		return nil
+	}
+	input := activities.PauseInput{Owner: r.job.Owner, Labels: labels}
+	if err := r.doInTime(ctx, onCluster(summary, 0), cluster.PauseClients, input, nil); err != nil {
+		return err
+	}
+	return r.awaitTermination(ctx)
+}
+
+func (r *recovery) confirmDrained(ctx workflow.Context, rung gpu.Rung) error {
+	return r.untilForceSettles(ctx, "Check pods, claims and the taint once more", cluster.ConfirmDrained, func() any {
+		return activities.ConfirmInput{
+			Job: r.job, Method: rung.Method, Number: r.orders + 1,
+			Allowed: rung.Timeout + resetGrace, Unproven: r.settings.Defaults.Validation != nil,
+		}
+	})
+}
+
+// drainForHands empties the node for a repair. It is quarantined even if the drain times out.
+func (r *recovery) drainForHands(ctx workflow.Context) error {
+	r.job.Options.Scope = api.ScopeNode
+	defer r.startDrainClock(ctx)()
+	err := r.taint(ctx)
+	if err == nil {
+		err = r.awaitTermination(ctx)
+	}
+	if r.tainted && ctx.Err() == nil {
+		r.doubt = "rule " + r.settings.Rule.Name + " asks for a repair by hand: " + cmp.Or(r.settings.Rule.Message, r.status.Reason)
+	}
+	return err
+}
+
+func (r *recovery) drainStep(ctx workflow.Context, summary string, activity any) error {
+	return r.untilForceSettles(ctx, summary, activity, func() any { return r.job })
+}
+
+// untilForceSettles runs a step of the drain, and starts it afresh when a force signal changes the job.
+func (r *recovery) untilForceSettles(ctx workflow.Context, summary string, activity any, input func() any) error {
+	defer r.finish(ctx)
+	for {
+		force := r.job.Force
+		stepCtx, cancel := workflow.WithCancel(ctx)
+		step := r.start(stepCtx, onCluster(summary, 0), activity, input())
+		err := r.awaitInTime(ctx, true, func() bool { return step.IsReady() || r.job.Force != force })
+		ended := step.IsReady()
+		cancel()
+		if err != nil {
+			return err
+		}
+		if ended {
+			return step.Get(ctx, nil)
+		}
+		r.stepsEnded = r.steps
+	}
+}

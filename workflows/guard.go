@@ -1,0 +1,76 @@
+package workflows
+
+import (
+	"time"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+)
+
+// unrecordedPatience is how long the agent is asked about a taint that has no record beside it.
+const unrecordedPatience = 5 * time.Second
+
+// guardNode is a node's lock while it is open. Terminate and workflow timeouts run no
+// code in a recovery, but they do cancel its guard, which then undoes what is left.
+func guardNode(ctx workflow.Context, guard marks.Guard) error {
+	if !guard.Sweep {
+		workflow.SetCurrentDetails(ctx, "Holds the lock for "+markdown(guard.Owner.WorkflowID)+", and cleans up after it. Do not terminate.")
+		ctx.Done().Receive(ctx, nil)
+	}
+	return cleanUp(uncancelled(ctx), guard.Owner)
+}
+
+// cleanUp undoes what a closed run has left on its node.
+func cleanUp(ctx workflow.Context, owner marks.Owner) error {
+	var record *marks.Record
+	if err := execute(ctx, onCluster("Look for leftovers on "+owner.Node, 0), cluster.ReadMarks, owner).Get(ctx, &record); err != nil || record == nil {
+		return err
+	}
+	owner = record.Owner
+	if doubt := settleReset(ctx, record); doubt != "" {
+		input := activities.QuarantineInput{Owner: owner, Reason: "its recovery was cut off, and " + doubt}
+		if record.Reset != nil {
+			input.GPUs = gpu.Addresses(record.Reset.Devices)
+		}
+		if err := execute(ctx, onCluster("Quarantine", 0), cluster.Quarantine, input).Get(ctx, nil); err != nil {
+			return err
+		}
+	}
+	return execute(ctx, onCluster("Untaint "+owner.Node, 0), cluster.Untaint, activities.Announcement{Owner: owner, Event: kube.Event{
+		Key: owner.Run, Reason: "GPURecoveryCleanedUp", Warning: true,
+		Message: "Undid what run " + owner.Run + " had left on the node; it had closed, or was unknown",
+	}}).Get(ctx, nil)
+}
+
+// settleReset waits until no reset of the run is running or can begin, and says why its GPUs are in doubt, if they are.
+func settleReset(ctx workflow.Context, record *marks.Record) (doubt string) {
+	patience := unrecordedPatience
+	switch {
+	case record.Reset != nil:
+		patience = max(record.Reset.Deadline.Sub(workflow.Now(ctx)), resetGrace)
+	case record.WorkflowID != "":
+		return "" // no reset was ever sent
+	}
+	var attempt *api.Attempt
+	err := execute(ctx, onAgent(record.Node, "Let the reset finish, and refuse later ones", patience), agent.Fence, record.Run).Get(ctx, &attempt)
+	switch {
+	case err != nil && record.Reset != nil:
+		return "the agent did not say, by the reset's deadline, how the reset ended"
+	case attempt == nil:
+		return ""
+	case attempt.Outcome != api.OutcomeDone || record.Reset == nil || record.Reset.Unproven:
+		return doubtAfter(*attempt)
+	}
+	input := activities.VerifyInput{Before: record.Reset.Devices, Timeout: verifyTimeout}
+	if attempt.Method == api.MethodReboot {
+		input.Timeout = restartTimeout
+	}
+	var checks []api.Check
+	err = execute(ctx, onAgent(record.Node, "Verify", input.Timeout+verifyGrace), agent.Verify, input).Get(ctx, &checks)
+	return doubtAfterChecks(attempt.Method, checks, err)
+}

@@ -1,0 +1,103 @@
+package workflows
+
+import (
+	"encoding/json"
+	"slices"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// accept checks the input, before anything else is done.
+func (r *recovery) accept(ctx workflow.Context, input json.RawMessage) error {
+	var typed api.Request
+	if err := request.Decode(input, &typed); err != nil {
+		return badInput(err)
+	}
+	clean, err := request.Clean(typed)
+	r.request, r.job.Owner.Node = clean, clean.Node
+	r.status.Node, r.status.Method, r.status.Reason = clean.Node, clean.Method, clean.Reason
+	if err != nil {
+		return badInput(err)
+	}
+	r.status.GPUs = clean.GPUs
+	r.summarize(ctx)
+	return nil
+}
+
+func (r *recovery) inspectNode(ctx workflow.Context) error {
+	r.enter(ctx, api.PhaseInspecting, "Checking the node")
+	err := r.do(ctx, onCluster("Check node "+r.request.Node, clusterPatience), cluster.InspectNode, r.request, &r.settings)
+	if err != nil {
+		return err
+	}
+	r.job.Owner.NodeUID, r.job.Options = r.settings.NodeUID, r.settings.Drain
+	r.job.KeepNamespaces, r.job.PauseLabels = r.settings.Defaults.Kept(), r.settings.Defaults.PauseLabels
+	r.status.Pool, r.status.Rule, r.status.DrainTimeout = r.settings.Pool, r.settings.Rule.Name, r.settings.Drain.TimeoutText()
+	return nil
+}
+
+func (r *recovery) indexNode(ctx workflow.Context) {
+	r.index(ctx,
+		temporal.NewSearchAttributeKeyKeyword(api.SearchNode).ValueSet(r.status.Node),
+		temporal.NewSearchAttributeKeyKeyword(api.SearchPool).ValueSet(r.status.Pool))
+}
+
+// methods is what the agent may choose from.
+func (r *recovery) methods() []api.Method {
+	if r.request.Method == api.MethodAuto && len(r.settings.Rule.Methods) > 0 {
+		return r.settings.Rule.Methods
+	}
+	return []api.Method{r.request.Method}
+}
+
+// inspectGPUs pins the GPUs to addresses and finds the ladder, before any pod is touched.
+func (r *recovery) inspectGPUs(ctx workflow.Context) error {
+	if r.settings.Rule.Action == policy.ActionQuarantine {
+		return nil // nothing is reset, and such a node may have no agent or GPU left to ask
+	}
+	r.enter(ctx, api.PhaseInspecting, "Asking the node's agent")
+	asked := workflow.Now(ctx)
+	inspection, err := r.askInspection(ctx, r.request.GPUs, r.methods())
+	if err != nil {
+		return err
+	}
+	for i, rung := range inspection.Ladder {
+		if rung.Method != api.MethodReboot && rung.Method != api.MethodReflash {
+			inspection.Ladder[i].Timeout = r.settings.Defaults.ResetTimeout.Or(rung.Timeout)
+		}
+	}
+	r.inspection, r.status.GPUs = inspection, gpu.Strings(inspection.Targets)
+	r.job.Devices, r.job.Assigned, r.job.AssignedAt = inspection.Devices, inspection.Assigned, asked
+	return nil
+}
+
+func (r *recovery) askInspection(ctx workflow.Context, gpus []string, methods []api.Method) (gpu.Inspection, error) {
+	var inspection gpu.Inspection
+	node := r.request.Node
+	err := r.do(ctx, askAgent(node, "Inspect "+words.List(gpus, 3)), agent.InspectGPUs, activities.InspectInput{GPUs: gpus, Methods: methods}, &inspection)
+	if isSilence(err) {
+		err = fail(names.ErrAgentAbsent, "no agent answered on node %s within %s: check that `gpu-recovery agent --node %s` runs there (task queue %s)",
+			node, agentPatience, node, names.NodeQueue(node))
+	}
+	return inspection, err
+}
+
+// aimAt points the drain at what a rung reaches. The drain only ever widens.
+func (r *recovery) aimAt(rung gpu.Rung) {
+	r.job.Affected = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.job.Affected, rung.Affected))))
+	r.status.Method, r.status.Affected = rung.Method, gpu.Strings(r.job.Affected)
+	if rung.Method == api.MethodReboot {
+		r.job.Options.Scope = api.ScopeNode
+	}
+}
+
+func (r *recovery) affected() string { return words.List(r.status.Affected, 4) }

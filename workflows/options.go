@@ -1,0 +1,72 @@
+package workflows
+
+import (
+	"errors"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+)
+
+// Only their methods' names are used.
+var (
+	cluster *activities.Cluster
+	agent   *activities.Node
+)
+
+const (
+	// heartbeatTimeout lets a killed worker's step resume well within 30 s.
+	heartbeatTimeout = 4 * activities.HeartbeatEvery
+	// attemptTimeout only restarts a long wait, which adds nothing to the history.
+	attemptTimeout = 24 * time.Hour
+	// agentPatience outlasts an agent's restart, and still fails a missing one within a minute.
+	agentPatience = 30 * time.Second
+	// clusterPatience bounds the steps that come before any change, and those that only read.
+	clusterPatience = 5 * time.Minute
+)
+
+// onCluster retries without limit. A zero limit means no deadline either.
+func onCluster(summary string, limit time.Duration) workflow.ActivityOptions {
+	return workflow.ActivityOptions{
+		Summary: summary, ScheduleToCloseTimeout: limit, StartToCloseTimeout: attemptTimeout, HeartbeatTimeout: heartbeatTimeout,
+		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 500 * time.Millisecond, MaximumInterval: 10 * time.Second},
+	}
+}
+
+// onAgent is onCluster on a node's own queue.
+func onAgent(node, summary string, limit time.Duration) workflow.ActivityOptions {
+	options := onCluster(summary, limit)
+	options.TaskQueue = names.NodeQueue(node)
+	return options
+}
+
+// askAgent fails when nobody polls the node's queue, instead of waiting for ever.
+func askAgent(node, summary string) workflow.ActivityOptions {
+	options := onAgent(node, summary, agentPatience+20*time.Second)
+	options.ScheduleToStartTimeout = agentPatience
+	return options
+}
+
+func execute(ctx workflow.Context, options workflow.ActivityOptions, activity any, args ...any) workflow.Future {
+	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity, args...)
+}
+
+// uncancelled returns a context for work that must finish even after a cancel.
+func uncancelled(ctx workflow.Context) workflow.Context {
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	return ctx
+}
+
+// isSilence reports whether an activity timed out with no word from any worker.
+func isSilence(err error) bool {
+	timeout, ok := errors.AsType[*temporal.TimeoutError](err)
+	if !ok {
+		return false
+	}
+	_, answered := errors.AsType[*temporal.ApplicationError](err)
+	return !answered || timeout.TimeoutType() == enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START
+}

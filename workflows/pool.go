@@ -1,0 +1,190 @@
+package workflows
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/event"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+)
+
+const (
+	// historyLimit is where a long-lived workflow continues as new, which keeps its replay quick.
+	historyLimit = 2000
+	// maxSignalsInFlight stays well under Temporal's limit on pending signals.
+	maxSignalsInFlight = 200
+)
+
+// slotKeeper runs one pool. Its state is all in pool.State, which each run hands to the next.
+type slotKeeper struct {
+	pool.State
+	limits pool.Limits
+	// changed is set by whatever may let a queued recovery go ahead.
+	changed  bool
+	watching bool
+	// told is the last blocker sent to each queued run.
+	told map[string]api.Blocker
+	// sending counts what must be out before the run ends; inFlight, the signals that Temporal has.
+	sending, inFlight int
+}
+
+func runPool(ctx workflow.Context, state pool.State) error {
+	k := &slotKeeper{State: state, changed: true, told: map[string]api.Blocker{}}
+	if err := k.listen(ctx); err != nil {
+		return err
+	}
+	for _, ticket := range k.Slots {
+		k.watchSlot(ctx, ticket)
+	}
+	for {
+		if err := workflow.Await(ctx, func() bool { return k.changed || isLong(ctx) }); err != nil {
+			return err
+		}
+		if isLong(ctx) {
+			break
+		}
+		k.changed = false
+		if err := k.admit(ctx); err != nil {
+			return err
+		}
+	}
+	// Signals that came with this task have been handled by the time that the wait ends.
+	if err := workflow.Await(ctx, func() bool { return k.sending == 0 && len(workflow.GetUnhandledSignalNames(ctx)) == 0 }); err != nil {
+		return err
+	}
+	return workflow.NewContinueAsNewError(ctx, names.PoolWorkflow, k.State)
+}
+
+func isLong(ctx workflow.Context) bool {
+	info := workflow.GetInfo(ctx)
+	return info.GetCurrentHistoryLength() > historyLimit || info.GetContinueAsNewSuggested()
+}
+
+func (k *slotKeeper) listen(ctx workflow.Context) error {
+	onSignal(ctx, names.SignalJoin, "Sent by a recovery that wants a slot.", func(ctx workflow.Context, ticket pool.Ticket) {
+		switch k.changed = true; {
+		case slices.ContainsFunc(k.Slots, func(slot pool.Ticket) bool { return slot.Run == ticket.Run }):
+			k.tell(ctx, ticket, pool.Answer{Granted: true})
+		case !k.Join(ticket, workflow.Now(ctx)):
+			k.tell(ctx, ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
+		}
+	})
+	onSignal(ctx, names.SignalStall, "Sent by a recovery that budgets have stalled.", func(_ workflow.Context, ticket pool.Ticket) { k.Stall(ticket) })
+	onSignal(ctx, api.SignalPause, "Start no more recoveries. Running ones go on.", func(workflow.Context, converter.RawValue) {
+		k.Paused, k.changed = cmp.Or(k.Paused, "an operator paused it"), true
+	})
+	onSignal(ctx, api.SignalResume, "End a pause, and reset the breaker.", func(workflow.Context, converter.RawValue) {
+		k.Resume()
+		k.changed = true
+	})
+	return workflow.SetQueryHandlerWithOptions(ctx, names.QueryPoolState, func() (pool.State, error) { return k.State, nil },
+		workflow.QueryHandlerOptions{Description: "The queue, the slots and the breaker."})
+}
+
+// admit measures the pool afresh each time, since the recovery that just ended may have quarantined its node.
+func (k *slotKeeper) admit(ctx workflow.Context) error {
+	local := workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
+		StartToCloseTimeout: 5 * time.Second, RetryPolicy: &temporal.RetryPolicy{MaximumInterval: 30 * time.Second}, Summary: "Read the pool's limits",
+	})
+	var limits pool.Limits
+	slots := len(k.Slots)
+	if err := workflow.ExecuteLocalActivity(local, "MeasurePool", k.Name).Get(ctx, &limits); err != nil {
+		return err
+	}
+	if len(k.Slots) < slots {
+		return nil // a slot came back after the measurement began, so that is made again
+	}
+	k.limits = limits
+	if k.Trip(limits, workflow.Now(ctx)) {
+		k.announceTrip(ctx)
+	}
+	for _, ticket := range k.Admit(limits) {
+		delete(k.told, ticket.Run)
+		k.watchSlot(ctx, ticket)
+		k.tell(ctx, ticket, pool.Answer{Granted: true})
+	}
+	for _, ticket := range k.Queue {
+		if why := k.Blocker(ticket, limits); why != nil && *why != k.told[ticket.Run] {
+			k.told[ticket.Run] = *why
+			k.tell(ctx, ticket, pool.Answer{Blocker: why})
+		}
+	}
+	if len(k.Queue) > 0 && !k.watching {
+		k.watchLimits(ctx)
+	}
+	workflow.SetCurrentDetails(ctx, markdown(k.Status(limits).Message))
+	return nil
+}
+
+// tell drops a queued recovery that cannot be reached: it has closed.
+func (k *slotKeeper) tell(ctx workflow.Context, ticket pool.Ticket, answer pool.Answer) {
+	k.sending++
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		defer func() { k.sending-- }()
+		if workflow.Await(ctx, func() bool { return k.inFlight < maxSignalsInFlight }) != nil {
+			return
+		}
+		k.inFlight++
+		err := workflow.SignalExternalWorkflow(ctx, ticket.WorkflowID, ticket.Run, names.SignalSlot, answer).Get(ctx, nil)
+		k.inFlight--
+		if err != nil && slices.Contains(k.Queue, ticket) {
+			k.leave(ticket, pool.Other)
+		}
+	})
+}
+
+// watchSlot takes a slot back however its recovery ends, terminate included.
+func (k *slotKeeper) watchSlot(ctx workflow.Context, ticket pool.Ticket) {
+	watch := execute(ctx, onCluster("Slot of "+ticket.Node, 0), cluster.AwaitRecoveryEnd, ticket)
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		var ending pool.Ending
+		if watch.Get(ctx, &ending) == nil {
+			k.leave(ticket, ending)
+		}
+	})
+}
+
+func (k *slotKeeper) watchLimits(ctx workflow.Context) {
+	k.watching = true
+	watch := execute(ctx, onCluster("Wait for the limits to change", 0), cluster.AwaitPoolChange, activities.PoolWatch{Pool: k.Name, Known: k.limits})
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		var closed []pool.Ticket
+		_ = watch.Get(ctx, &closed) // it ends with an error only when the pool is cancelled
+		for _, ticket := range closed {
+			if slices.Contains(k.Queue, ticket) {
+				k.leave(ticket, pool.Other)
+			}
+		}
+		k.watching, k.changed = false, true
+	})
+}
+
+func (k *slotKeeper) leave(ticket pool.Ticket, ending pool.Ending) {
+	k.Leave(ticket, ending)
+	delete(k.told, ticket.Run)
+	k.changed = true
+}
+
+func (k *slotKeeper) announceTrip(ctx workflow.Context) {
+	k.sending++
+	announced := execute(ctx, onCluster("Announce the breaker", time.Minute), cluster.Announce, activities.Announcement{
+		Pool: k.Name, Notify: event.BreakerTripped, Event: kube.Event{
+			Key: fmt.Sprint(k.Name, workflow.Now(ctx).UnixNano()), Reason: "BreakerTripped", Warning: true,
+			Message: fmt.Sprintf("Pool %s is paused: %s. To go on: gpu-recovery pool resume %s", k.Name, k.Paused, k.Name),
+		},
+	})
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		_ = announced.Get(ctx, nil) // the pause shows in the pool's status all the same
+		k.sending--
+	})
+}
