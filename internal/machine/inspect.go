@@ -28,7 +28,7 @@ func (m *Machine) Inspect(ctx context.Context, ids []string, methods []api.Metho
 		if err != nil {
 			return gpu.Inspection{}, err
 		}
-		found := gpu.Inspection{BootID: inv.bootID, Targets: targets.Addresses(), Ladder: ladder}
+		found := gpu.Inspection{BootID: inv.bootID, Targets: targets.Addresses(), Ladder: ladder, Assigned: m.assigned(ctx, inv)}
 		for _, card := range inv.tree.GPUs() {
 			found.Devices = append(found.Devices, m.device(inv, card))
 		}

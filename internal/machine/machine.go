@@ -74,7 +74,9 @@ func (m *Machine) attach() (bootID string, err error) {
 		return "", err
 	}
 	m.config.Root, m.bus = root, pci.NewBus(root)
-	m.vendors = vendors.NewSet(vendors.Host{Root: root, DriverRoot: m.config.DriverRoot, Firmware: m.config.Firmware})
+	if m.vendors, err = vendors.NewSet(vendors.Host{Root: root, DriverRoot: m.config.DriverRoot, Firmware: m.config.Firmware}); err != nil {
+		return "", err
+	}
 	if _, err := m.bus.Scan(); err != nil {
 		return "", err
 	}

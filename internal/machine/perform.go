@@ -85,7 +85,7 @@ func (m *Machine) resetWithoutClients(ctx context.Context, a *attempt, p plan) e
 	if stuck := stillInTheWay(found, p); len(stuck) > 0 {
 		return failed("", errors.New(heldBy(stuck, nil).declined+", and the agent could not make it let go"))
 	}
-	resume, err := m.vendors.Release(ctx)
+	resume, err := m.vendors.NVML.Release(ctx)
 	if err != nil {
 		return failed("", err)
 	}

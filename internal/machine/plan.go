@@ -89,48 +89,45 @@ func (s step) covers(other step) bool {
 }
 
 func (m *Machine) step(ctx context.Context, inv inventory, card pci.Function, method api.Method) (step, error) {
-	group := inv.linked(card)
-	tool, err := m.vendors.Of(card).Tool(ctx, method, group)
-	if err != nil {
-		return step{}, err
-	}
 	reached, err := m.reach(inv.tree, card, method)
 	if err != nil {
 		return step{}, err
 	}
-	if tool == nil {
+	tool, err := m.vendors.Of(card).Reset(ctx, method, inv.linked(card))
+	if err != nil {
+		return step{}, err
+	}
+	if tool.Run == nil {
 		return m.sysfsStep(reached, card, method)
 	}
 	addresses := reached.Addresses()
-	for _, member := range group {
-		addresses = append(append(addresses, member.Address), inv.tree.VirtualOf(member.Address).Addresses()...)
+	for _, member := range tool.GPUs {
+		addresses = append(append(addresses, member.Address), inv.tree.PartsOf(member).Addresses()...)
 	}
 	return step{
 		reached: inv.tree.At(addresses),
 		byTool:  true,
-		run:     func(ctx context.Context) (string, error) { return tool(ctx, m.journal.Lock()) },
+		run:     func(ctx context.Context) (string, error) { return tool.Run(ctx, m.journal.Lock()) },
 	}, nil
 }
 
-// reach returns the functions that a method resets, whoever carries it out.
+// reach returns what the wiring makes a method reset, whoever carries it out.
 func (m *Machine) reach(tree pci.Tree, card pci.Function, method api.Method) (pci.Tree, error) {
-	slot, inSlot := m.bus.SlotOf(card)
-	switch {
-	case method == api.MethodSlot && !inSlot:
-		return nil, fmt.Errorf("%s is in no slot whose power Linux can switch", card.Address)
-	case method == api.MethodSlot:
+	switch method {
+	case api.MethodSlot:
+		slot, ok := m.bus.SlotOf(card)
+		if !ok {
+			return nil, fmt.Errorf("%s is in no slot whose power Linux can switch", card.Address)
+		}
 		return tree.InSlot(slot), nil
-	case method != api.MethodSBR && method != api.MethodAMC:
-		return tree.Where(func(f pci.Function) bool { return f.Address == card.Address || f.Physical == card.Address }), nil
-	case len(card.Bridges) == 0:
-		return nil, fmt.Errorf("%s is on a root bus, as in a virtual machine, with no bridge above it", card.Address)
-	case method == api.MethodSBR:
+	case api.MethodSBR:
+		if len(card.Bridges) == 0 {
+			return nil, fmt.Errorf("%s is on a root bus, as in a virtual machine, with no bridge above it", card.Address)
+		}
 		return tree.Below(card.Bridges[0]), nil
-	case inSlot:
-		return tree.InSlot(slot), nil
+	default:
+		return tree.Where(func(f pci.Function) bool { return f.Address == card.Address || f.Physical == card.Address }), nil
 	}
-	// A card's controller resets the whole card. With no slot to show where that ends, assume the most.
-	return tree.Below(card.Bridges[len(card.Bridges)-1]), nil
 }
 
 func timeoutOf(method api.Method, steps []step) time.Duration {

@@ -10,10 +10,13 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/holders"
+	"github.com/gpu-recovery/gpu-recovery/internal/hostexec"
+	"github.com/gpu-recovery/gpu-recovery/internal/nvml"
 	"github.com/gpu-recovery/gpu-recovery/internal/pci"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
-// Vendor is one maker's knowledge of its GPUs. No call but a Reset may block for long.
+// Vendor is one maker's knowledge of its GPUs. No call may block for long.
 type Vendor interface {
 	// Ladder lists what auto tries, mildest first. The agent adds reboot.
 	Ladder() []api.Method
@@ -21,10 +24,9 @@ type Vendor interface {
 	Describe(ctx context.Context, card pci.Function) Details
 	// Use tells how processes hold a GPU, beyond its DRM and VFIO nodes.
 	Use(ctx context.Context, card pci.Function) Use
-	// Tool returns the vendor's own way to apply a method to a group of linked
-	// GPUs. It returns no Reset to leave the method to sysfs, and an error that
-	// says why when the method cannot work.
-	Tool(ctx context.Context, method api.Method, group pci.Tree) (Reset, error)
+	// Reset returns the vendor's own way to apply a method to a group of linked
+	// GPUs. The zero Reset leaves the method to sysfs; an error says why it cannot work.
+	Reset(ctx context.Context, method api.Method, group pci.Tree) (Reset, error)
 	// Check runs those of the vendor's health checks that are installed.
 	Check(ctx context.Context, before gpu.Device) []api.Check
 }
@@ -35,8 +37,13 @@ type Persister interface {
 	SetPersistent(ctx context.Context, address gpu.Address, on bool) error
 }
 
-// Reset runs a vendor's tool to its end, and returns what it printed. The tool inherits lock.
-type Reset func(ctx context.Context, lock *os.File) (string, error)
+// Reset is one run of a vendor's tool.
+type Reset struct {
+	// GPUs are those that it acts on.
+	GPUs pci.Tree
+	// Run returns only when the tool has ended, with what it printed. The tool inherits lock.
+	Run func(ctx context.Context, lock *os.File) (string, error)
+}
 
 // Details is what a vendor knows of a GPU.
 type Details struct {
@@ -86,20 +93,24 @@ type Host struct {
 
 // Set is every vendor, on one host.
 type Set struct {
+	// NVML is the agent's own handle on NVIDIA's GPUs, which it must release for a reset.
+	NVML  *nvml.Library
 	known map[uint16]Vendor
 }
 
 // NewSet returns the vendors. It loads no library and looks for no tool: a driver may be installed later.
-func NewSet(host Host) *Set {
-	return &Set{known: map[uint16]Vendor{pci.VendorIntel: intelName{}}}
+func NewSet(host Host) (*Set, error) {
+	driverRoot, err := hostexec.Resolve(host.Root, host.DriverRoot)
+	if err != nil {
+		return nil, fmt.Errorf("driver root: %w", err)
+	}
+	bus, library := pci.NewBus(host.Root), nvml.New(driverRoot, host.Root)
+	return &Set{NVML: library, known: map[uint16]Vendor{
+		pci.VendorNVIDIA: nvidia{root: host.Root, bus: bus, nvml: library, smi: newTool("nvidia-smi", driverRoot, host.Root)},
+		pci.VendorAMD:    amd{root: host.Root, bus: bus, smi: newTool("amd-smi", host.Root)},
+		pci.VendorIntel:  intel{host: host, bus: bus, smi: newTool("xpu-smi", host.Root)},
+	}}, nil
 }
-
-type intelName struct{ generic }
-
-func (intelName) Describe(context.Context, pci.Function) Details { return Details{Vendor: "intel"} }
-
-// Release closes the agent's own handles on GPUs, and keeps them closed until resume is called.
-func (s *Set) Release(context.Context) (resume func(), err error) { return func() {}, nil }
 
 // Of returns a GPU's vendor.
 func (s *Set) Of(card pci.Function) Vendor {
@@ -122,6 +133,24 @@ func (generic) Describe(_ context.Context, card pci.Function) Details {
 
 func (generic) Use(context.Context, pci.Function) Use { return Use{} }
 
-func (generic) Tool(context.Context, api.Method, pci.Tree) (Reset, error) { return nil, nil }
+func (generic) Reset(context.Context, api.Method, pci.Tree) (Reset, error) { return Reset{}, nil }
 
 func (generic) Check(context.Context, gpu.Device) []api.Check { return nil }
+
+// check is a health check that passed unless there is a problem.
+func check(name string, problem error) api.Check {
+	const detailLimit = 300
+	if problem != nil {
+		return api.Check{Name: name, Detail: words.Line(problem.Error(), detailLimit)}
+	}
+	return api.Check{Name: name, Passed: true}
+}
+
+// unchanged checks that a part of a GPU's State is as inspection found it, if it found it.
+func unchanged(before gpu.Device, name, now string) []api.Check {
+	was := before.State[name]
+	if was == "" {
+		return nil
+	}
+	return []api.Check{{Name: name, Passed: now == was, Detail: fmt.Sprintf("%q, was %q", now, was)}}
+}

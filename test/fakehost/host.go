@@ -54,7 +54,7 @@ type GPU struct {
 	PreAmpere bool
 	// Persistent starts an NVIDIA card in persistence mode, held by nvidia-persistenced.
 	Persistent bool
-	// Guest makes the vendor's tool refuse resets, as in a virtual machine.
+	// Guest makes an NVIDIA card a vGPU, and takes the reset out of amd-smi.
 	Guest bool
 }
 
@@ -112,6 +112,8 @@ type Host struct {
 	services  map[string]bool
 	calls     []string
 	scripted  []scriptedAnswer
+	// assigned maps "namespace/name" to resources to device IDs.
+	assigned map[string]map[string][]string
 	// cleanups end what outlives a call.
 	cleanups []func()
 }
@@ -157,18 +159,19 @@ func (h *Host) Root() string { return h.root }
 // Close ends hung resets and stops the host. It leaves the files, and returns
 // the first error that the host had in keeping them up.
 func (h *Host) Close() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.isClosed() {
-		return h.err
-	}
-	h.finishPending()
-	close(h.closed)
-	h.forget("")
-	for _, cleanup := range h.cleanups {
+	var cleanups []func()
+	h.do(func() {
+		if !h.isClosed() {
+			h.finishPending()
+			close(h.closed)
+			h.forget("")
+			cleanups = h.cleanups
+		}
+	})
+	for _, cleanup := range cleanups {
 		cleanup()
 	}
-	return h.err
+	return locked(h, func() error { return h.err })
 }
 
 func (h *Host) isClosed() bool {

@@ -29,8 +29,8 @@ type Health struct {
 	// These four are NVIDIA's.
 	RemapPending, FabricDown, MIG bool
 	Advice                        int
-	// Uncorrectable is AMD's count of ECC errors.
-	Uncorrectable int
+	// BadPagePending is AMD's.
+	BadPagePending bool
 	// Survivability and MemoryCritical are Intel's. A reflash ends the first.
 	Survivability, MemoryCritical bool
 }

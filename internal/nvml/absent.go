@@ -1,0 +1,5 @@
+//go:build !cgo || !linux
+
+package nvml
+
+func openSession(string) (session, error) { return nil, ErrAbsent }
