@@ -1,0 +1,61 @@
+package machine_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+	"github.com/gpu-recovery/gpu-recovery/internal/vendors"
+)
+
+func loadConfig(t *testing.T, text string) (machine.Config, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "agent.yaml")
+	writeFile(t, path, text)
+	return machine.LoadConfig(path)
+}
+
+func TestConfigIsRead(t *testing.T) {
+	t.Parallel()
+	sum := strings.Repeat("ab", 32)
+	config, err := loadConfig(t, `
+driverRoot: /home/kubernetes/bin/nvidia
+services: [nvidia-dcgm]
+firmware: {file: /fw.bin, sha256: `+sum+`}
+rebootCommand: [/sbin/shutdown, -r, now]
+podResourcesSocket: /data/kubelet.sock
+`)
+	require.NoError(t, err)
+	assert.Equal(t, machine.Config{
+		DriverRoot: "/home/kubernetes/bin/nvidia", Services: []string{"nvidia-dcgm"},
+		Firmware:      vendors.Firmware{File: "/fw.bin", SHA256: sum},
+		RebootCommand: []string{"/sbin/shutdown", "-r", "now"}, PodResourcesSocket: "/data/kubelet.sock",
+	}, config)
+
+	config, err = machine.LoadConfig("")
+	require.NoError(t, err)
+	assert.Zero(t, config)
+}
+
+func TestBadConfigIsRefusedByKey(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		"servcies: [a]":                   "servcies",
+		"allowReboot: true":               "allowReboot",
+		"services: [--all]":               "services",
+		"services: ['*']":                 "services",
+		"driverRoot: run/nvidia":          "driverRoot",
+		"firmware: {file: /fw.bin}":       "sha256",
+		"rebootCommand: [../../bin/halt]": "rebootCommand",
+		"#" + strings.Repeat("-", 64<<10): "64 KiB",
+	} {
+		_, err := loadConfig(t, text)
+		assert.ErrorContains(t, err, want)
+	}
+	_, err := machine.LoadConfig(filepath.Join(t.TempDir(), "absent.yaml"))
+	assert.ErrorContains(t, err, "absent.yaml")
+}

@@ -1,0 +1,215 @@
+package machine_test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+	"github.com/gpu-recovery/gpu-recovery/internal/vendors"
+	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+)
+
+// toolResets are the resets by a vendor's tool that reach one GPU.
+var toolResets = []struct {
+	vendor  fakehost.Vendor
+	method  api.Method
+	command string
+	check   string
+}{
+	{fakehost.NVIDIA, api.MethodVendor, "nvidia-smi --gpu-reset -i " + gpu1, "nvidia-smi"},
+	{fakehost.AMD, api.MethodVendor, "amd-smi reset --gpureset --gpu " + gpu1, "amd-smi"},
+	{fakehost.Intel, api.MethodSBR, "xpu-smi config -d " + gpu1 + " --reset", "xpu-smi"},
+	{fakehost.Intel, api.MethodSlot, "xpu-smi config -d " + gpu1 + " --coldreset --force-reset-gpus", "xpu-smi"},
+}
+
+// pairOf makes two cards like the given one.
+func pairOf(card fakehost.GPU) fakehost.Option {
+	other := card
+	card.Address, other.Address = gpu0, gpu1
+	return fakehost.WithGPUs(card, other)
+}
+
+func TestEachToolResetsTheGPUByItsAddress(t *testing.T) {
+	t.Parallel()
+	for _, tc := range toolResets {
+		n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: tc.vendor, Slot: true}))
+		assert.Contains(t, namesOf(n.recovers(tc.method, gpu1)), tc.check)
+		assert.Contains(t, n.Calls(), tc.command)
+		assert.Equal(t, []string{string(tc.method) + " " + gpu1}, n.resets())
+	}
+}
+
+func TestAToolThatExitsZeroWithoutResettingHasFailed(t *testing.T) {
+	t.Parallel()
+	for _, tc := range toolResets {
+		n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: tc.vendor, Slot: true}))
+		n.FailResets(tc.method)
+		n.ends(n.order(tc.method, gpu1), api.OutcomeFailed)
+
+		n.Script(tc.command, fakehost.Answer{Output: "Resetting is not supported for this GPU.\nAll done."})
+		assert.Contains(t, n.ends(n.order(tc.method, gpu1), api.OutcomeFailed).Output, "not supported")
+	}
+}
+
+func TestAToolThatHangsIsKilledAtTheDeadline(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: fakehost.NVIDIA, Persistent: true}))
+	order := n.order(api.MethodVendor, gpu0)
+	order.Timeout = shortDeadline
+	n.HangResets()
+
+	n.ends(order, api.OutcomeHung)
+
+	n.await(func() bool { return n.Persistent(gpu0) })
+	n.ends(order, api.OutcomeHung)
+}
+
+func TestAHealthCheckThatHangsFailsInsteadOfBlocking(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools())
+	found := n.inspect(api.MethodFLR, gpu0)
+	n.Script("xpu-smi health", fakehost.Answer{Hang: true})
+	started := time.Now()
+	assert.NotEmpty(t, failures(n.agent.Verify(within(t, 300*time.Millisecond), found.Devices)))
+	assert.Less(t, time.Since(started), 5*time.Second)
+}
+
+func TestVendorsHealthDecidesVerification(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct {
+		vendor fakehost.Vendor
+		health fakehost.Health
+		check  string
+	}{
+		{fakehost.AMD, fakehost.Health{BadPagePending: true}, "bad-pages"},
+		{fakehost.Intel, fakehost.Health{MemoryCritical: true}, "xpu-smi"},
+		{fakehost.Intel, fakehost.Health{Survivability: true}, "firmware"},
+	} {
+		n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: tc.vendor}))
+		found := n.inspect(api.MethodFLR, gpu0)
+		n.SetHealth(gpu0, tc.health)
+		failed := failures(n.agent.Verify(t.Context(), found.Devices))
+		assert.Len(t, failed, 1)
+		assert.Contains(t, failed, tc.check)
+	}
+}
+
+func TestPersistenceIsOffForTheResetOnly(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools(), fakehost.WithDriverRoot(), fakehost.WithGPUs(
+		fakehost.GPU{Address: gpu0, Vendor: fakehost.NVIDIA, Persistent: true}, fakehost.GPU{Address: gpu1, Vendor: fakehost.NVIDIA}))
+	assert.Empty(t, n.holders(gpu0))
+
+	n.recovers(api.MethodVendor, "all")
+
+	assert.False(t, n.Resets()[0].Held)
+	assert.True(t, n.Persistent(gpu0))
+	assert.False(t, n.Persistent(gpu1))
+}
+
+func TestFabricManagerMayHoldAGPUOnlyWhileTheToolResetsIt(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: fakehost.NVIDIA}))
+	n.AddHolder(fakehost.Holder{Command: fakehost.FabricManager, GPU: gpu0})
+	n.recovers(api.MethodVendor, gpu0)
+	assert.Contains(t, n.ends(n.order(api.MethodFLR, gpu0), api.OutcomeFailed).Output, "nv-fabricmanage")
+	assert.Len(t, n.Resets(), 1)
+}
+
+func TestResettingOneAMDGPUReachesItsWholeHive(t *testing.T) {
+	t.Parallel()
+	const alone = "0000:c1:00.0"
+	n := newNode(t, fakehost.WithTools(), fakehost.WithGPUs(
+		fakehost.GPU{Address: gpu0, Vendor: fakehost.AMD, Group: "hive"}, fakehost.GPU{Address: gpu1, Vendor: fakehost.AMD, Group: "hive"},
+		fakehost.GPU{Address: alone, Vendor: fakehost.AMD}))
+	for _, rung := range n.inspect(api.MethodAuto, gpu0).Ladder {
+		assert.Equal(t, []gpu.Address{gpu0, gpu1}, rung.Affected, rung.Method)
+	}
+	pid := n.AddHolder(fakehost.Holder{GPU: gpu1})
+	assert.Contains(t, n.declined(n.order(api.MethodVendor, gpu0)), gpu1)
+	n.RemoveHolder(pid)
+
+	n.recovers(api.MethodVendor, gpu0, gpu1)
+	assert.Equal(t, []string{"vendor " + gpu0, "vendor " + gpu1}, n.resets(), "the hive is reset once")
+}
+
+func TestAnAMDGuestIsRefusedBeforeTheDrain(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: fakehost.AMD, Guest: true}))
+	assert.Contains(t, n.refusal(api.MethodVendor, gpu0), "does not offer --gpureset")
+	assert.Equal(t, []string{"flr", "sbr"}, methodsOf(n.inspect(api.MethodAuto, gpu0)))
+}
+
+func TestAMCReachesEveryIntelCardAndNeverTheWrongOneAlone(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools())
+	assert.Equal(t, []gpu.Address{gpu0, gpu1}, n.inspect(api.MethodAMC, gpu1).Ladder[0].Affected)
+	n.recovers(api.MethodAMC, gpu1)
+	assert.Equal(t, []string{"amc " + gpu0, "amc " + gpu1}, n.resets())
+}
+
+func TestAnOlderXPUSMILeavesTheSlotToSysfs(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Slot: true}))
+	n.Script("xpu-smi config", fakehost.Answer{Output: "  --reset"})
+	n.recovers(api.MethodSlot, gpu0)
+	assert.Equal(t, []string{"slot " + gpu0}, n.resets())
+}
+
+const firmwareFile, firmwareImage = "/lib/firmware/fdo.bin", "an image"
+
+func newSurvivor(t *testing.T) *node {
+	t.Helper()
+	firmware := vendors.Firmware{File: firmwareFile, SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(firmwareImage)))}
+	n := newConfiguredNode(t, machine.Config{Firmware: firmware, AllowReboot: true}, fakehost.WithTools())
+	writeFile(t, filepath.Join(n.Root(), firmwareFile), firmwareImage)
+	n.SetHealth(gpu0, fakehost.Health{Survivability: true})
+	return n
+}
+
+func TestAGPUInSurvivabilityModeIsReflashedNotReset(t *testing.T) {
+	t.Parallel()
+	n := newSurvivor(t)
+	n.AddHolder(fakehost.Holder{GPU: gpu0})
+	assert.Equal(t, []string{"reflash"}, methodsOf(n.inspect(api.MethodAuto, gpu0)))
+	assert.NotContains(t, methodsOf(n.inspect(api.MethodAuto, gpu1)), "reflash")
+	for _, method := range []api.Method{api.MethodFLR, api.MethodReboot} {
+		assert.Contains(t, n.refusal(method, gpu0), "use the method reflash")
+	}
+	assert.Contains(t, n.refusal(api.MethodAuto, "all"), "use the method reflash")
+
+	n.recovers(api.MethodAuto, gpu0)
+	assert.Equal(t, []string{"reflash " + gpu0}, n.resets())
+}
+
+func TestOnlyTheConfiguredFirmwareIsWritten(t *testing.T) {
+	t.Parallel()
+	assert.Contains(t, newNode(t, fakehost.WithTools()).refusal(api.MethodReflash, gpu0), "names no firmware")
+
+	n := newSurvivor(t)
+	order := n.order(api.MethodReflash, gpu0)
+	writeFile(t, filepath.Join(n.Root(), firmwareFile), "swapped after inspection")
+	_, err := n.agent.Reset(t.Context(), order)
+	assert.ErrorContains(t, err, "SHA-256")
+	assert.Empty(t, n.Resets())
+}
+
+func TestAFlashThatHangsIsNeverKilled(t *testing.T) {
+	t.Parallel()
+	n := newSurvivor(t)
+	order := n.order(api.MethodReflash, gpu0)
+	order.Timeout = shortDeadline
+	n.HangResets()
+	n.ends(order, api.OutcomeHung)
+
+	require.Never(t, func() bool { _, err := n.agent.Survey(t.Context()); return err == nil }, 300*time.Millisecond, glance)
+	assert.Contains(t, n.refusal(api.MethodFLR, gpu1), "the reflash of "+gpu0)
+}
