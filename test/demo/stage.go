@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+)
+
+const (
+	namespace = "demo"
+	node      = "gpu-7"
+	spareNode = "gpu-8"
+	sickGPU   = fakehost.GPU0
+	driver    = "gpu.intel.com"
+
+	// The default is five minutes, which nobody would sit through.
+	policy = "defaults:\n  drain: {stallAfter: 2s}\n"
+)
+
+// demo holds what has been started so far.
+type demo struct {
+	*narrator
+	dir string
+
+	bed   *bed.Bed
+	site  *bed.Site
+	hosts map[string]*fakehost.Host
+
+	budget    *policyv1.PodDisruptionBudget
+	claim     *resourcev1.ResourceClaim
+	inference *corev1.Pod
+	recovery  *bed.Command
+}
+
+func (d *demo) close() {
+	if d.site != nil {
+		d.site.Close()
+	}
+	for _, host := range d.hosts {
+		_ = host.Close() // a fault in it would have failed a step
+	}
+	if d.bed != nil {
+		d.bed.Close()
+	}
+}
+
+func (d *demo) startServers(ctx context.Context) (err error) {
+	d.say("Temporal, etcd, the Kubernetes control plane and gpu-recovery are real, on loopback.")
+	d.say("The kubelet and the GPUs' sysfs are stand-ins. The first build takes a few minutes.")
+	d.bed, err = bed.Start(ctx, d.dir, bed.Options{
+		Cluster:  bed.ClusterOptions{Controllers: true, Scheduler: true, Kubelet: true},
+		Temporal: bed.TemporalOptions{UI: true},
+	})
+	if err != nil {
+		return err
+	}
+	if d.site, err = d.bed.NewSite(ctx, d.dir, namespace); err != nil {
+		return err
+	}
+	policyFile := filepath.Join(d.dir, "policy.yaml")
+	if err := errors.Join(os.WriteFile(policyFile, []byte(policy), 0o600), d.bed.Cluster.Grant(ctx, namespace, bed.Everything)); err != nil {
+		return err
+	}
+	if _, err := d.site.StartWorker(ctx, "--policy", policyFile); err != nil {
+		return err
+	}
+	d.saw("Temporal's Web UI is at %s", d.webUI())
+	return nil
+}
+
+func (d *demo) webUI() string { return d.bed.Temporal.UI + "/namespaces/" + namespace + "/workflows" }
+
+// addNode adds a node with two GPUs and its agent.
+func (d *demo) addNode(ctx context.Context, name string) error {
+	host, err := fakehost.New(filepath.Join(d.dir, name))
+	if err != nil {
+		return err
+	}
+	d.hosts[name] = host
+	if _, err := d.site.AddNode(ctx, name, nil); err != nil {
+		return err
+	}
+	if _, err := bed.Create(ctx, d.bed.Cluster, bed.Slice(driver, name, host.GPUs()...)); err != nil {
+		return err
+	}
+	_, err = d.site.StartAgent(ctx, name, host.Root())
+	return err
+}
+
+func (d *demo) fillCluster(ctx context.Context) error {
+	d.hosts = map[string]*fakehost.Host{}
+	// The spare node comes last, so that all the work lands on the first.
+	if err := d.addNode(ctx, node); err != nil {
+		return err
+	}
+	if err := d.runWorkloads(ctx); err != nil {
+		return err
+	}
+	if err := d.addNode(ctx, spareNode); err != nil {
+		return err
+	}
+	d.hosts[node].Kill(sickGPU, api.MethodFLR)
+	d.say("%s runs a web server, a log collector, and an inference server under a strict budget.", node)
+	d.say("A notebook session has a claim on its GPU %s, which has stopped answering.", sickGPU)
+	return nil
+}
+
+func (d *demo) runWorkloads(ctx context.Context) (err error) {
+	cluster := d.bed.Cluster
+	for _, workload := range []bed.Object{
+		bed.DaemonSet(namespace, "logs"),
+		bed.Deployment(namespace, "web", 1),
+		bed.Deployment(namespace, "inference", 1, bed.StopsAfter(2*time.Second)),
+	} {
+		if _, err := bed.Create(ctx, cluster, workload); err != nil {
+			return err
+		}
+		pods, err := cluster.AwaitPods(ctx, namespace, workload.GetName(), 1)
+		if err != nil {
+			return err
+		}
+		if workload.GetName() == "inference" {
+			d.inference = pods[0]
+		}
+	}
+	if d.budget, err = cluster.EnforceBudget(ctx, bed.Budget(namespace, "inference-budget", "inference", 1)); err != nil {
+		return err
+	}
+	if d.claim, err = bed.Create(ctx, cluster, bed.Claim(namespace, "notebook-gpu", driver)); err != nil {
+		return err
+	}
+	return cluster.Reserve(ctx, d.claim, bed.SliceDevice(driver, node, 0))
+}

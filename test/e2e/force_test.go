@@ -1,0 +1,61 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+)
+
+func TestForceDeletesPastABudgetButWaitsForThePodAndTheClaim(t *testing.T) {
+	s := newScene(t, setup{})
+	pod, _ := s.protectedPod("db", bed.StopsAfter(bed.Never))
+	device, _ := s.publishGPUs()
+	claim := s.claim("session", device)
+	r := s.start()
+	r.awaitBlocker(api.BlockerBudget, "db-budget")
+
+	r.signal(api.SignalForce, nil)
+
+	assert.True(t, r.awaitBlocker(api.BlockerPod, "db", "terminating").Forced)
+	r.assertWaits()
+	s.stopPod(pod)
+	r.awaitPhase(api.PhaseAwaitingClaims)
+	r.assertWaits()
+	s.releaseClaim(claim)
+	r.assertRecovers(pod)
+	assert.Len(t, s.podDeletes(), 1)
+}
+
+func TestForceNowStopsWaitingForPodsAndClaimsButNotProcesses(t *testing.T) {
+	s := newScene(t, setup{})
+	pod, _ := s.protectedPod("db", bed.StopsAfter(bed.Never))
+	device, _ := s.publishGPUs()
+	s.claim("session", device)
+	holder := s.host.AddHolder(fakehost.Holder{Command: "ffmpeg", GPU: fakehost.GPU0})
+	r := s.start()
+	r.awaitBlocker(api.BlockerBudget, "db-budget")
+
+	r.signal(api.SignalForce, api.Force{Now: true})
+
+	s.awaitTerminating(pod)
+	r.awaitBlocker(api.BlockerProcess, "ffmpeg")
+	r.assertWaits()
+	s.host.RemoveHolder(holder)
+	r.assertRecovers()
+	assert.NotNil(t, read(s, pod).DeletionTimestamp)
+}
+
+func TestAForceSentBeforeTheDrainIsNotLost(t *testing.T) {
+	s := newScene(t, setup{noWorker: true})
+	pod, _ := s.protectedPod("db")
+	r := s.start()
+	r.signal(api.SignalForce, nil)
+
+	s.startWorker("")
+
+	r.assertRecovers(pod)
+}

@@ -1,0 +1,47 @@
+// Package e2e drives the real binary against real servers, by its public names alone.
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+)
+
+// The tests mostly wait, so many more than one per core run at once. -parallel overrides it.
+const parallelTests = "16"
+
+// shared serves every test that does not need servers of its own.
+var shared *bed.Bed
+
+func TestMain(m *testing.M) {
+	if err := runAll(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runAll(m *testing.M) error {
+	if err := flag.Set("test.parallel", parallelTests); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "gpu-recovery-e2e-")
+	if err != nil {
+		return err
+	}
+	shared, err = bed.Start(context.Background(), dir, bed.Options{
+		Cluster: bed.ClusterOptions{Controllers: true, Scheduler: true, Kubelet: true},
+	})
+	if err != nil {
+		return err
+	}
+	code := m.Run()
+	shared.Close()
+	if code != 0 {
+		return fmt.Errorf("the servers' logs are kept in %s", dir)
+	}
+	return os.RemoveAll(dir)
+}

@@ -1,0 +1,167 @@
+package e2e
+
+import (
+	"slices"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+)
+
+const draDriver = "gpu.intel.com"
+
+func create[T bed.Object](s *scene, object T) T {
+	s.t.Helper()
+	stored, err := bed.Create(s.ctx, s.Cluster, object)
+	require.NoError(s.t, err)
+	return stored
+}
+
+func read[T bed.Object](s *scene, object T) T {
+	s.t.Helper()
+	stored, err := bed.Read(s.ctx, s.Cluster, object)
+	require.NoError(s.t, err)
+	return stored
+}
+
+func edit[T bed.Object](s *scene, object T, change func(T)) T {
+	s.t.Helper()
+	stored, err := bed.Edit(s.ctx, s.Cluster, object, change)
+	require.NoError(s.t, err)
+	return stored
+}
+
+func remove[T bed.Object](s *scene, object T) {
+	s.t.Helper()
+	require.NoError(s.t, bed.Delete(s.ctx, s.Cluster, object))
+}
+
+// pod runs a pod on the scene's node.
+func (s *scene) pod(name string, options ...bed.PodOption) *corev1.Pod {
+	s.t.Helper()
+	pod, err := s.Cluster.RunPod(s.ctx, bed.Pod(s.Name, name, append([]bed.PodOption{bed.On(s.node.Name)}, options...)...))
+	require.NoError(s.t, err)
+	return pod
+}
+
+func inNamespace(name string) bed.PodOption { return func(p *corev1.Pod) { p.Namespace = name } }
+
+// podsOf waits for a workload's pods to run.
+func (s *scene) podsOf(app string, count int) []*corev1.Pod {
+	s.t.Helper()
+	pods, err := s.Cluster.AwaitPods(s.ctx, s.Name, app, count)
+	require.NoError(s.t, err)
+	return pods
+}
+
+// onSiteNodes leaves a workload's pods to the scheduler.
+func (s *scene) onSiteNodes() bed.PodOption { return bed.Selecting(s.NodeLabels()) }
+
+func (s *scene) enforce(budget *policyv1.PodDisruptionBudget) *policyv1.PodDisruptionBudget {
+	s.t.Helper()
+	budget, err := s.Cluster.EnforceBudget(s.ctx, budget)
+	require.NoError(s.t, err)
+	return budget
+}
+
+// protectedPod runs a pod whose budget, NAME-budget, allows no eviction.
+func (s *scene) protectedPod(name string, options ...bed.PodOption) (*corev1.Pod, *policyv1.PodDisruptionBudget) {
+	s.t.Helper()
+	return s.pod(name, options...), s.enforce(bed.Budget(s.Name, name+"-budget", name, 1))
+}
+
+func (s *scene) relax(budget *policyv1.PodDisruptionBudget) {
+	s.t.Helper()
+	require.NoError(s.t, s.Cluster.RelaxBudget(s.ctx, budget))
+}
+
+// stopPod ends a pod that the kubelet was told never to stop.
+func (s *scene) stopPod(pod *corev1.Pod) {
+	s.t.Helper()
+	require.NoError(s.t, s.Cluster.Kubelet.StopPod(s.ctx, pod))
+}
+
+func (s *scene) awaitTerminating(pod *corev1.Pod) {
+	s.t.Helper()
+	s.await(pod.Name+" to terminate", func() error { return unless(read(s, pod).DeletionTimestamp != nil, "it runs") })
+}
+
+func (s *scene) awaitGone(pod *corev1.Pod) {
+	s.t.Helper()
+	s.await(pod.Name+" to go", func() error {
+		_, gone := s.Cluster.Kubelet.GoneAt(pod)
+		return unless(gone, "it is still there")
+	})
+}
+
+func (s *scene) assertUntouched(pods ...*corev1.Pod) {
+	s.t.Helper()
+	for _, pod := range pods {
+		now, err := bed.Read(s.ctx, s.Cluster, pod)
+		if assert.NoError(s.t, err) {
+			assert.Equal(s.t, pod.UID, now.UID, "%s was replaced", pod.Name)
+			assert.Nil(s.t, now.DeletionTimestamp, "%s is terminating", pod.Name)
+		}
+	}
+}
+
+// publishGPUs offers the host's GPUs through DRA, and returns their devices.
+func (s *scene) publishGPUs() (first, second bed.Device) {
+	s.t.Helper()
+	create(s, bed.Slice(draDriver, s.node.Name, s.host.GPUs()...))
+	return bed.SliceDevice(draDriver, s.node.Name, 0), bed.SliceDevice(draDriver, s.node.Name, 1)
+}
+
+// claim reserves a device for pods or, with none, until it is released.
+func (s *scene) claim(name string, device bed.Device, pods ...*corev1.Pod) *resourcev1.ResourceClaim {
+	s.t.Helper()
+	claim := create(s, bed.Claim(s.Name, name, device.Driver))
+	require.NoError(s.t, s.Cluster.Reserve(s.ctx, claim, device, pods...))
+	return claim
+}
+
+func (s *scene) releaseClaim(claim *resourcev1.ResourceClaim) {
+	s.t.Helper()
+	require.NoError(s.t, s.Cluster.Release(s.ctx, claim))
+}
+
+// requests are the worker's calls to the API server that pass the test.
+func (s *scene) requests(test func(bed.Request) bool) []bed.Request {
+	s.t.Helper()
+	all, err := s.Cluster.Requests(s.Name)
+	require.NoError(s.t, err)
+	return slices.DeleteFunc(all, func(r bed.Request) bool { return !test(r) })
+}
+
+// evictions are the worker's calls to evict a pod of that name, or any pod for "".
+func (s *scene) evictions(pod string) []bed.Request {
+	s.t.Helper()
+	return s.requests(func(r bed.Request) bool {
+		return r.Object.Subresource == "eviction" && (pod == "" || r.Object.Name == pod)
+	})
+}
+
+func (s *scene) podDeletes() []bed.Request {
+	s.t.Helper()
+	return s.requests(func(r bed.Request) bool { return r.Object.Resource == "pods" && r.Verb == "delete" })
+}
+
+func (s *scene) events(reason string) []string {
+	s.t.Helper()
+	messages, err := s.Cluster.NodeEvents(s.ctx, s.node.Name, reason)
+	require.NoError(s.t, err)
+	return messages
+}
+
+func (s *scene) awaitEvents(reason string, count int) (messages []string) {
+	s.t.Helper()
+	s.await(reason+" events", func() error {
+		messages = s.events(reason)
+		return unless(len(messages) >= count, "there are %q", messages)
+	})
+	return messages
+}

@@ -1,0 +1,49 @@
+package replay_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	historypb "go.temporal.io/api/history/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/gpu-recovery/gpu-recovery/test/replay"
+)
+
+func load(t *testing.T, path string) *historypb.History {
+	t.Helper()
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	history, err := client.HistoryFromJSON(file, client.HistoryJSONOptions{})
+	require.NoError(t, err)
+	return history
+}
+
+func TestRecordedHistoriesReplay(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.json")
+	require.NoError(t, err)
+	for _, ending := range []string{"success", "cancel", "force", "timeout", "quarantine", "terminate"} {
+		assert.Contains(t, paths, "testdata/"+ending+".json")
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			assert.NoError(t, replay.Check(load(t, path)))
+		})
+	}
+}
+
+func TestAHistoryOfOtherCodeDoesNotReplay(t *testing.T) {
+	history := load(t, "testdata/success.json")
+	events := history.GetEvents()
+	first := slices.IndexFunc(events, func(e *historypb.HistoryEvent) bool { return e.GetActivityTaskScheduledEventAttributes() != nil })
+	require.Positive(t, first)
+
+	events[first].GetActivityTaskScheduledEventAttributes().ActivityType.Name = "AStepThatWasRemoved"
+
+	assert.ErrorContains(t, replay.Check(history), "AStepThatWasRemoved")
+}
