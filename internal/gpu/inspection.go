@@ -70,7 +70,11 @@ type Survey struct {
 // SurveyItem lists the usable methods of one GPU.
 type SurveyItem struct {
 	Device
+	// Model is the product's name where the driver tells it, else the PCI IDs.
+	Model   string       `json:"model,omitempty"`
 	Methods []api.Method `json:"methods"`
+	// Reach is the GPUs that each of the methods would reset.
+	Reach map[api.Method][]Address `json:"reach,omitempty"`
 }
 
 // Holder is a host process that has a GPU open.

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,10 +41,13 @@ func (m *Machine) Inspect(ctx context.Context, ids []string, methods []api.Metho
 func (m *Machine) Survey(ctx context.Context) ([]gpu.SurveyItem, error) {
 	return look(ctx, m, func(ctx context.Context, inv inventory) ([]gpu.SurveyItem, error) {
 		return inParallel(inv.tree.GPUs(), func(card pci.Function) gpu.SurveyItem {
-			item := gpu.SurveyItem{Device: m.device(inv, card), Methods: []api.Method{}}
+			item := gpu.SurveyItem{
+				Device: m.device(inv, card), Model: cmp.Or(inv.details[card.Address].Model, m.bus.ID(card.Address)),
+				Methods: []api.Method{}, Reach: map[api.Method][]gpu.Address{},
+			}
 			for _, method := range gpu.Methods() {
-				if _, err := m.plan(ctx, inv, pci.Tree{card}, method); err == nil {
-					item.Methods = append(item.Methods, method)
+				if p, err := m.plan(ctx, inv, pci.Tree{card}, method); err == nil {
+					item.Methods, item.Reach[method] = append(item.Methods, method), p.reached.GPUs().Addresses()
 				}
 			}
 			return item

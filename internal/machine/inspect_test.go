@@ -111,6 +111,8 @@ func TestSurveyListsTheUsableMethods(t *testing.T) {
 	require.Len(t, items, 2)
 	assert.Equal(t, []string{"rebind", "flr", "sbr", "slot"}, gpu.Strings(items[0].Methods))
 	assert.Equal(t, []string{"rebind", "sbr"}, gpu.Strings(items[1].Methods))
+	assert.Equal(t, map[api.Method][]gpu.Address{api.MethodRebind: {gpu1}, api.MethodSBR: {gpu1}}, items[1].Reach)
+	assert.Equal(t, "8086:1234", items[1].Model)
 }
 
 func TestTheKubeletTellsWhichPodHasWhichGPU(t *testing.T) {

@@ -30,6 +30,9 @@ func TestNVMLChecksAGPUAfterItsReset(t *testing.T) {
 	assert.Equal(t,
 		[]string{"config-space", "driver", "link-width", "nvidia-smi", "nvml", "row-remapping", "recovery-action", "fabric", "mig-mode"},
 		namesOf(n.recovers(api.MethodVendor, n.UUID(gpu0))))
+	items, err := n.agent.Survey(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "NVIDIA Stand-in", items[0].Model)
 	assert.False(t, n.NVMLOpen())
 
 	for health, want := range map[fakehost.Health]map[string]string{

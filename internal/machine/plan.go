@@ -131,14 +131,14 @@ func (m *Machine) reach(tree pci.Tree, card pci.Function, method api.Method) (pc
 }
 
 func timeoutOf(method api.Method, steps []step) time.Duration {
-	further := time.Duration(len(steps) - 1)
+	first, each := sysfsTimeout, perStepTimeout
 	switch {
 	case method == api.MethodReflash:
-		return min(reflashTimeout*(1+further), maxTimeout)
+		first, each = reflashTimeout, reflashTimeout
 	case slices.ContainsFunc(steps, func(s step) bool { return s.byTool }):
-		return min(toolTimeout+perStepTimeout*further, maxTimeout)
+		first = toolTimeout
 	}
-	return min(sysfsTimeout+perStepTimeout*further, maxTimeout)
+	return min(first+each*time.Duration(len(steps)-1), maxTimeout)
 }
 
 func describe(functions pci.Tree) string {

@@ -101,7 +101,7 @@ func (m *Machine) Fence(ctx context.Context, run string) (*api.Attempt, error) {
 	}
 	attempts := m.journal.State().Find(run).Attempts
 	if len(attempts) == 0 {
-		return nil, nil
+		return nil, nil //nolint:nilnil // no attempt is an answer
 	}
 	return recorded(attempts[len(attempts)-1]), nil
 }

@@ -119,10 +119,15 @@ func (m *Machine) putBack(c journal.Change, lost bool) error {
 		return m.startService(c.Target)
 	case journal.KindPersistence:
 		return m.resumePersistence(address)
+	default:
+		if err := m.awaitFunction(address, c.Kind == journal.KindRemoved, lost); err != nil {
+			return err
+		}
+		return m.putBackFunction(address, c)
 	}
-	if err := m.awaitFunction(address, c.Kind == journal.KindRemoved, lost); err != nil {
-		return err
-	}
+}
+
+func (m *Machine) putBackFunction(address gpu.Address, c journal.Change) error {
 	switch c.Kind {
 	case journal.KindResetMethod:
 		return m.ensure(address, pci.AttrResetMethod, c.Value)

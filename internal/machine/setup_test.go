@@ -45,8 +45,7 @@ func newNode(t *testing.T, options ...fakehost.Option) *node {
 
 func newConfiguredNode(t *testing.T, config machine.Config, options ...fakehost.Option) *node {
 	t.Helper()
-	// Not t.TempDir, whose name is too long for the path of a socket.
-	root, err := os.MkdirTemp("", "host")
+	root, err := os.MkdirTemp("", "host") //nolint:usetesting // t.TempDir is too long for the path of a socket
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(root)) })
 	host, err := fakehost.New(root, options...)

@@ -101,6 +101,7 @@ func (b binding) status(address gpu.Address) (Status, error) {
 	r := &reading{binding: b, device: device}
 	status := Status{ResetPeers: r.resetPeers(), PIDs: r.users(), Remap: r.remap(), Advice: r.advice(), FabricProblem: r.fabric()}
 	status.MIG, status.MIGUUIDs = r.mig()
+	status.Model, _ = device.GetName()
 	if uuid, result := device.GetUUID(); r.ok("read the UUID", result) {
 		status.UUID = uuid
 	}

@@ -35,6 +35,7 @@ var (
 
 // Status is what the driver says of one GPU. What it does not support is nil or empty.
 type Status struct {
+	Model string
 	UUID  string
 	Minor *int
 	// MIG is "enabled" or "disabled".

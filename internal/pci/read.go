@@ -71,7 +71,7 @@ func (b Bus) function(address gpu.Address) (Function, error) {
 		Vendor:   uint16(vendor),
 		Class:    uint16(class >> 8),
 		Driver:   b.Driver(address),
-		Physical: gpu.Address(b.LinkName(address, "physfn")),
+		Physical: gpu.Address(b.linkName(address, "physfn")),
 	}
 	for _, name := range slices.Backward(strings.Split(filepath.Dir(place), "/")) {
 		if bridge, err := gpu.ParseAddress(name); err == nil && string(bridge) == name {
@@ -81,8 +81,8 @@ func (b Bus) function(address gpu.Address) (Function, error) {
 	return function, nil
 }
 
-// LinkName returns the name of what an attribute links to, or "".
-func (b Bus) LinkName(address gpu.Address, attribute string) string {
+// linkName returns the name of what an attribute links to, or "".
+func (b Bus) linkName(address gpu.Address, attribute string) string {
 	target, err := os.Readlink(b.Path(address, attribute))
 	if err != nil {
 		return ""
@@ -90,8 +90,13 @@ func (b Bus) LinkName(address gpu.Address, attribute string) string {
 	return filepath.Base(target)
 }
 
+// ID returns a function's vendor and device IDs as lspci prints them: 8086:e211.
+func (b Bus) ID(address gpu.Address) string {
+	return strings.ReplaceAll(b.Read(address, "vendor")+":"+b.Read(address, "device"), "0x", "")
+}
+
 // Driver returns the driver that is bound now, or "".
-func (b Bus) Driver(address gpu.Address) string { return b.LinkName(address, "driver") }
+func (b Bus) Driver(address gpu.Address) string { return b.linkName(address, "driver") }
 
 // Answers returns an error unless the function answers a read of its config space.
 func (b Bus) Answers(address gpu.Address) error {

@@ -37,7 +37,7 @@ func (amd) Ladder() []api.Method {
 }
 
 func (a amd) Describe(_ context.Context, card pci.Function) Details {
-	details := Details{Vendor: "amd"}
+	details := Details{Vendor: "amd", Model: a.bus.Read(card.Address, "product_name")}
 	// Every member of an XGMI hive lists all the members.
 	members, _ := filepath.Glob(a.bus.Path(card.Address, "xgmi_hive_info/node*"))
 	for _, member := range members {

@@ -79,7 +79,7 @@ func parseInformation(text string) (uuid string, minor *int) {
 
 func (n nvidia) Describe(ctx context.Context, card pci.Function) Details {
 	status := n.status(ctx, card)
-	details := Details{Vendor: "nvidia", Linked: status.ResetPeers, Aliases: status.MIGUUIDs}
+	details := Details{Vendor: "nvidia", Model: status.Model, Linked: status.ResetPeers, Aliases: status.MIGUUIDs}
 	details.UUID, _ = gpu.ParseUUID(status.UUID)
 	if status.MIG != "" {
 		details.State = map[string]string{stateMIG: status.MIG}

@@ -48,6 +48,7 @@ type Reset struct {
 // Details is what a vendor knows of a GPU.
 type Details struct {
 	Vendor string
+	Model  string
 	UUID   string
 	// State is what Check wants to find again.
 	State map[string]string

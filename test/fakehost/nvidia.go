@@ -3,6 +3,7 @@ package fakehost
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 )
@@ -66,7 +67,7 @@ func (h *Host) nvidiaSMI(args []string, done reply) {
 
 func (h *Host) nvidiaReset(gpus []*function, done reply) {
 	const other = 255
-	var success string
+	var success strings.Builder
 	for _, f := range gpus {
 		if h.nvmlIsOpen() || slices.ContainsFunc(h.holdersOf(f), func(p Holder) bool { return p.Command != FabricManager }) {
 			done(other, "The following GPUs could not be reset:\n  GPU "+f.address+": In use by another client\n")
@@ -78,7 +79,7 @@ func (h *Host) nvidiaReset(gpus []*function, done reply) {
 				return
 			}
 		}
-		success += "GPU " + f.address + " was successfully reset.\n"
+		fmt.Fprintf(&success, "GPU %s was successfully reset.\n", f.address)
 	}
-	h.reset(api.MethodVendor, gpus, either(done, success+"All done.\n", other, "Error encountered during reset: Unknown Error\n"))
+	h.reset(api.MethodVendor, gpus, either(done, success.String()+"All done.\n", other, "Error encountered during reset: Unknown Error\n"))
 }

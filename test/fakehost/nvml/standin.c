@@ -103,6 +103,7 @@ int nvmlDeviceGetUUID(char *gpu, char *out, unsigned size) {
   return OK;
 }
 
+int nvmlDeviceGetName(char *gpu, char *out, unsigned size) { return snprintf(out, size, "NVIDIA Stand-in"), OK; }
 int nvmlDeviceGetPciInfo_v3(char *gpu, pci_info *info) { return pci(gpu, "address", 0, info); }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(char *gpu, unsigned link, pci_info *info) { return pci(gpu, "peer", link, info); }
 int nvmlDeviceGetMinorNumber(char *gpu, unsigned *minor) { return *minor = number(gpu, "minor"), OK; }

@@ -1,0 +1,51 @@
+package fakehost_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+)
+
+func newHost(t *testing.T, options ...fakehost.Option) *fakehost.Host {
+	t.Helper()
+	host, err := fakehost.New(t.TempDir(), options...)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, host.Close()) })
+	return host
+}
+
+func write(host *fakehost.Host, address, attribute, value string) error {
+	return os.WriteFile(filepath.Join(host.Root(), "sys/bus/pci/devices", address, attribute), []byte(value), 0o644)
+}
+
+func TestABusResetIsRefusedWhileAnotherFunctionIsOnTheBus(t *testing.T) {
+	host := newHost(t, fakehost.WithGPUs(fakehost.GPU{Address: fakehost.GPU0, Audio: true, ResetMethods: "bus"}))
+	require.Error(t, write(host, fakehost.GPU0, "reset", "1"))
+	require.Empty(t, host.Resets())
+
+	require.NoError(t, write(host, "0000:3b:00.1", "remove", "1"))
+	require.NoError(t, write(host, fakehost.GPU0, "reset", "1"))
+	require.Len(t, host.Resets(), 1)
+	assert.Equal(t, api.MethodSBR, host.Resets()[0].Method)
+}
+
+func TestAProcessCanHaveMoreHostsThanInotifyInstances(t *testing.T) {
+	for range 140 {
+		host := newHost(t, fakehost.WithGPUs(fakehost.GPU{Address: fakehost.GPU0}))
+		require.NoError(t, write(host, fakehost.GPU0, "reset", "1"))
+		require.Len(t, host.Resets(), 1)
+	}
+}
+
+func TestARootThatHoldsAnythingIsLeftAlone(t *testing.T) {
+	root := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(root, "sys"), 0o755))
+	_, err := fakehost.New(root)
+	assert.ErrorContains(t, err, "not empty")
+}
