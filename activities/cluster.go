@@ -28,6 +28,8 @@ type Cluster struct {
 	Clock    clock.Clock
 	// Searchable is set once the namespace is known to have the search attributes.
 	Searchable *atomic.Bool
+	// PolicyProblem says what is wrong with the policy file, while something is.
+	PolicyProblem atomic.Pointer[string]
 }
 
 // view watches a node, from a cache that is full.

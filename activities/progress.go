@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.temporal.io/sdk/activity"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
@@ -30,9 +32,28 @@ func (c *Cluster) reporter(ctx context.Context) (report func(blocker.Report), st
 	ctx, cancel := context.WithCancel(ctx)
 	relay := blocker.NewRelay(c.Clock)
 	var running sync.WaitGroup
-	running.Go(func() { relay.Run(ctx, signalProgress) })
+	running.Go(func() {
+		var counted blocker.Report
+		defer func() { countBlockers(counted, -1) }()
+		relay.Run(ctx, func(ctx context.Context, report blocker.Report) error {
+			countBlockers(counted, -1)
+			countBlockers(report, +1)
+			counted = report
+			return signalProgress(ctx, report)
+		})
+	})
 	return relay.Offer, func() {
 		cancel()
 		running.Wait()
+	}
+}
+
+var blockersNow = promauto.NewGaugeVec(prometheus.GaugeOpts{
+	Name: "gpu_recovery_blockers", Help: "Blockers that this worker's recoveries are waiting for, after merging.",
+}, []string{"kind"})
+
+func countBlockers(report blocker.Report, each float64) {
+	for _, b := range report.Blockers {
+		blockersNow.WithLabelValues(string(b.Kind)).Add(each)
 	}
 }

@@ -73,6 +73,14 @@ func IsOpen(ctx context.Context, temporal client.Client, workflowID, run string)
 	return info != nil && info.GetCloseTime() == nil, unlessUnknown(err)
 }
 
+// IsOwnerOpen is IsOpen for the run that has marked a node. A bare taint names no workflow, so its run is unknown.
+func IsOwnerOpen(ctx context.Context, temporal client.Client, owner marks.Owner) (bool, error) {
+	if owner.WorkflowID == "" {
+		return false, nil
+	}
+	return IsOpen(ctx, temporal, owner.WorkflowID, owner.Run)
+}
+
 // unlessUnknown drops the errors that say that there is no such run. An ID that is not a UUID is one.
 func unlessUnknown(err error) error {
 	_, missing := errors.AsType[*serviceerror.NotFound](err)

@@ -33,7 +33,7 @@ func Command(version string) *cobra.Command {
 	root.AddCommand(
 		startCommand(), planCommand(), statusCommand(), listCommand(), historyCommand(),
 		cancelCommand(), forceCommand(), approveCommand(), releaseCommand(),
-		poolCommand(), policycmd.Command(), versionCommand(version),
+		poolCommand(), doctorCommand(), policycmd.Command(), versionCommand(version),
 	)
 	return root
 }

@@ -42,10 +42,8 @@ func runSweeper(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) {
 }
 
 func sweep(ctx context.Context, c client.Client, owner marks.Owner) error {
-	if owner.WorkflowID != "" {
-		if open, err := activities.IsOpen(ctx, c, owner.WorkflowID, owner.Run); open || err != nil {
-			return err
-		}
+	if open, err := activities.IsOwnerOpen(ctx, c, owner); open || err != nil {
+		return err
 	}
 	_, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
 		ID: names.GuardID(owner.Node), TaskQueue: api.TaskQueue, StaticSummary: "Sweep " + owner.Node,

@@ -30,6 +30,9 @@ func newTemporal(lc fx.Lifecycle, log *slog.Logger, h *health, t *tasks) (*tempo
 	if err != nil {
 		return nil, err
 	}
+	if options.MetricsHandler, err = newMetricsHandler(log); err != nil {
+		return nil, err
+	}
 	c, err := client.NewLazyClient(options)
 	if err != nil {
 		return nil, fmt.Errorf("making the Temporal client: %w", err)

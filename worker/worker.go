@@ -38,7 +38,7 @@ func WorkerCommand(version string) *cobra.Command { //nolint:revive // it pairs 
 			return p.run(cmd.Context(), 2*workerStopTimeout, fx.Module("worker",
 				fx.Supply(flags),
 				fx.Provide(openPolicy, newKube, newCluster),
-				fx.Invoke(watchPolicy, pollWorkflows, runSweeper),
+				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, exportFleetMetrics),
 			))
 		},
 	}

@@ -22,6 +22,7 @@ func Register(r Registry) {
 		api.PlanWorkflow:           planRecovery,
 		api.ReleaseWorkflow:        releaseNode,
 		api.PoolStatusWorkflow:     describePools,
+		names.DoctorWorkflow:       examine,
 		names.GuardWorkflow:        guardNode,
 		names.PoolWorkflow:         runPool,
 		names.NotificationWorkflow: deliverNotification,

@@ -4,6 +4,7 @@ package names
 
 // Workflow types that only the product starts.
 const (
+	DoctorWorkflow       = "GPUDoctor"
 	GuardWorkflow        = "GPURecoveryGuard"
 	PoolWorkflow         = "GPUPool"
 	NotificationWorkflow = "GPUNotification"

@@ -18,7 +18,7 @@ func List(items []string, limit int) string {
 
 // Line makes foreign text safe for one line of a terminal, an event or a log, at most limit bytes long.
 func Line(text string, limit int) string {
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
+	text = strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
 	if len(text) <= limit {
 		return text
 	}

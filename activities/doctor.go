@@ -1,0 +1,123 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/doctor"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+// Examination is the cluster's part of `doctor`, and the nodes whose agents are to be asked.
+type Examination struct {
+	Findings []doctor.Finding `json:"findings"`
+	GPUNodes []string         `json:"gpuNodes,omitempty"`
+}
+
+// ExamineCluster checks the policy, the worker's permissions, DRA and the marks on nodes.
+func (c *Cluster) ExamineCluster(ctx context.Context) (Examination, error) {
+	exam := Examination{Findings: []doctor.Finding{c.examineSearch(), c.examinePolicy(), c.examineAccess(ctx)}}
+	if exam.Findings[2].Level == doctor.Problem && c.Kube.Ready() != nil {
+		return exam, nil // the rest needs the cache, which cannot fill
+	}
+	if err := c.Kube.Sync(ctx); err != nil {
+		return exam, err
+	}
+	exam.Findings = append(exam.Findings, c.examineDRA(ctx))
+	marked, err := c.examineMarks(ctx)
+	exam.Findings, exam.GPUNodes = doctor.Merge(append(exam.Findings, marked...)), c.Kube.GPUNodes()
+	return exam, err
+}
+
+func (c *Cluster) examineSearch() doctor.Finding {
+	if c.Searchable.Load() {
+		return doctor.Finding{Check: "search", Level: doctor.OK, Detail: "recoveries can be found by node, pool and phase"}
+	}
+	return doctor.Finding{
+		Check: "search", Level: doctor.Warning, Detail: "the namespace lacks the search attributes, so the Web UI cannot filter recoveries",
+		Fix: fmt.Sprintf("Add %s, %s and %s as Keyword attributes, then restart the worker.", api.SearchNode, api.SearchPool, api.SearchPhase),
+	}
+}
+
+func (c *Cluster) examinePolicy() doctor.Finding {
+	if problem := c.PolicyProblem.Load(); problem != nil {
+		return doctor.Finding{
+			Check: "policy", Level: doctor.Problem, Detail: "the file is bad, so an earlier policy is in force: " + words.Line(*problem, 600),
+			Fix: "Mend it before a worker restarts. To check it: gpu-recovery policy validate FILE",
+		}
+	}
+	p := c.Policy.Current()
+	return doctor.Finding{Check: "policy", Level: doctor.OK, Detail: fmt.Sprintf("%d pool(s), %d rule(s)", len(p.PoolNames()), len(p.Rules))}
+}
+
+func (c *Cluster) examineAccess(ctx context.Context) doctor.Finding {
+	needs := kube.Needs()
+	if spec := c.Policy.Current().Defaults.Validation; spec != nil {
+		needs = append(needs, kube.ValidationNeed(cmp.Or(spec.Namespace, c.Kube.Namespace)))
+	}
+	finding := doctor.Finding{Check: "permissions", Level: doctor.Problem}
+	switch denied, err := c.Kube.Denied(ctx, needs...); {
+	case err != nil:
+		finding.Detail, finding.Fix = err.Error(), "Check the worker's credentials, and that it reaches the API server."
+	case len(denied) > 0:
+		finding.Detail, finding.Fix = "the worker may not "+strings.Join(denied, ", "), "Add those to the role of the worker's service account."
+	default:
+		finding.Level, finding.Detail = doctor.OK, "the worker may do all that a recovery needs"
+	}
+	return finding
+}
+
+func (c *Cluster) examineDRA(ctx context.Context) doctor.Finding {
+	finding := doctor.Finding{Check: "dra", Level: doctor.OK, Detail: "the cluster does not serve DRA, so there are no claims to wait for"}
+	if c.Kube.DetectDRA(ctx) != nil || !c.Kube.ServesDRA() {
+		return finding
+	}
+	finding.Detail = fmt.Sprintf("served, with %d ResourceSlice(s)", len(c.Kube.Slices()))
+	if denied, _ := c.Kube.Denied(ctx, kube.DeviceRuleNeed()); len(denied) > 0 { // an error shows under permissions
+		finding.Level, finding.Fix = doctor.Warning, "Let the worker "+strings.Join(denied, " and ")+"."
+		finding.Detail += "; a quarantine takes out the whole node, not one device"
+	}
+	return finding
+}
+
+func (c *Cluster) examineMarks(ctx context.Context) ([]doctor.Finding, error) {
+	var findings []doctor.Finding
+	for _, node := range c.Kube.Nodes() {
+		if marks.ReadQuarantine(node) != nil {
+			findings = append(findings, doctor.Finding{
+				Check: "taints", Level: doctor.Warning, Nodes: []string{node.Name}, Detail: "quarantined",
+				Fix: "See why with gpu-recovery status NODE. After the repair: gpu-recovery release NODE",
+			})
+		}
+		left, err := c.isLeftOver(ctx, node)
+		if err != nil {
+			return nil, err
+		}
+		if left {
+			findings = append(findings, doctor.Finding{
+				Check: "taints", Level: doctor.Problem, Nodes: []string{node.Name}, Detail: "marked by a run that has closed or is unknown",
+				Fix: "Its guard removes the taint once no reset can be running. If it stays, see the workflow gpu-recovery-guard-NODE.",
+			})
+		}
+	}
+	if len(findings) == 0 {
+		findings = []doctor.Finding{{Check: "taints", Level: doctor.OK, Detail: "none is left over, and no node is quarantined"}}
+	}
+	return findings, nil
+}
+
+func (c *Cluster) isLeftOver(ctx context.Context, node *corev1.Node) (bool, error) {
+	record := marks.Read(node)
+	if record == nil {
+		return false, nil
+	}
+	open, err := IsOwnerOpen(ctx, c.Temporal, record.Owner)
+	return !open, err
+}

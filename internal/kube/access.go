@@ -1,0 +1,62 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Need is a set of verbs on one resource, which may be "resource/subresource".
+type Need struct {
+	Group, Resource, Namespace string
+	Verbs                      []string
+}
+
+// Needs lists what every recovery asks of the API server.
+func Needs() []Need {
+	read := []string{"list", "watch"}
+	return []Need{
+		{Resource: "nodes", Verbs: []string{"get", "list", "watch", "patch"}},
+		{Resource: "pods", Verbs: []string{"list", "watch", "delete"}},
+		{Resource: "pods/eviction", Verbs: []string{"create"}},
+		{Resource: "events", Namespace: metav1.NamespaceDefault, Verbs: []string{"create"}},
+		{Group: "policy", Resource: "poddisruptionbudgets", Verbs: read},
+		{Group: "resource.k8s.io", Resource: "resourceclaims", Verbs: read},
+		{Group: "resource.k8s.io", Resource: "resourceslices", Verbs: read},
+	}
+}
+
+// DeviceRuleNeed is what quarantining single devices takes.
+func DeviceRuleNeed() Need {
+	return Need{Group: "resource.k8s.io", Resource: "devicetaintrules", Verbs: []string{"create", "deletecollection"}}
+}
+
+// ValidationNeed is what a validation Job takes.
+func ValidationNeed(namespace string) Need {
+	return Need{Group: "batch", Resource: "jobs", Namespace: namespace, Verbs: []string{"create", "get"}}
+}
+
+// Denied returns what the worker may not do of the needs, each as "verb resource".
+func (c *Client) Denied(ctx context.Context, needs ...Need) ([]string, error) {
+	var denied []string
+	for _, need := range needs {
+		resource, subresource, _ := strings.Cut(need.Resource, "/")
+		for _, verb := range need.Verbs {
+			review, err := c.api.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Group: need.Group, Resource: resource, Subresource: subresource, Namespace: need.Namespace, Verb: verb,
+				}},
+			}, metav1.CreateOptions{})
+			if err != nil {
+				return nil, fmt.Errorf("asking what the worker may do: %w", err)
+			}
+			if !review.Status.Allowed {
+				denied = append(denied, verb+" "+need.Resource)
+			}
+		}
+	}
+	return denied, nil
+}

@@ -1,0 +1,74 @@
+package starter
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/doctor"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+func doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor [NODE...]",
+		Short: "Check the installation, and say how to fix what is wrong",
+		Long: "Check Temporal, the worker's permissions, DRA, the policy, leftover taints, and the agent\n" +
+			"of each GPU node (or of those named). It exits with 0 unless it finds a problem.",
+		RunE: func(cmd *cobra.Command, nodes []string) (err error) {
+			for i, name := range nodes {
+				if nodes[i], err = request.NodeName(name); err != nil {
+					return err
+				}
+			}
+			findings := examine(cmd.Context(), nodes)
+			if err := emit(cmd, findings, findingsText(findings)); err != nil {
+				return err
+			}
+			problems := 0
+			for _, finding := range findings {
+				if finding.Level == doctor.Problem {
+					problems++
+				}
+			}
+			if problems > 0 {
+				return fmt.Errorf("%d problem(s) found", problems)
+			}
+			return nil
+		},
+	}
+}
+
+func examine(ctx context.Context, nodes []string) []doctor.Finding {
+	r, err := dial(ctx)
+	if err != nil {
+		return []doctor.Finding{{Check: "temporal", Level: doctor.Problem, Detail: err.Error(), Fix: "Check the address, and TLS or the API key if it needs them."}}
+	}
+	defer r.Close()
+	reached := doctor.Finding{Check: "temporal", Level: doctor.OK, Detail: "reached at " + r.address}
+	worker := doctor.Finding{Check: "worker", Level: doctor.OK, Detail: "answers in namespace " + r.namespace}
+	var rest []doctor.Finding
+	if err := r.ask(ctx, names.DoctorWorkflow, "doctor", nodes, &rest); err != nil {
+		worker.Level, worker.Detail, worker.Fix = doctor.Problem, err.Error(), "Check TEMPORAL_NAMESPACE, then the worker's log and its /readyz."
+	}
+	return append([]doctor.Finding{reached, worker}, rest...)
+}
+
+func findingsText(findings []doctor.Finding) string {
+	var text strings.Builder
+	for _, f := range findings {
+		detail := f.Detail
+		if len(f.Nodes) > 0 {
+			detail = words.List(f.Nodes, 5) + ": " + detail
+		}
+		fmt.Fprintf(&text, "%-8s %-12s %s\n", f.Level, f.Check, plain(detail))
+		if f.Fix != "" {
+			fmt.Fprintf(&text, "%-21s %s\n", "", plain(f.Fix))
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,132 @@
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	enumspb "go.temporal.io/api/enums/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+)
+
+const (
+	// A census costs Temporal one request for each GPU node, so it rests in proportion.
+	censusRest        = 15 * time.Second
+	censusRestPerNode = 100 * time.Millisecond
+	// An idle agent's long poll is renewed about once a minute.
+	pollFresh = 2 * time.Minute
+)
+
+var (
+	recoveringNodes  = prometheus.NewDesc("gpu_recovery_recovering_nodes", "Nodes that a recovery has marked.", nil, nil)
+	quarantinedNodes = prometheus.NewDesc("gpu_recovery_quarantined_nodes", "Nodes with a quarantine, on the node or on some of its devices.", nil, nil)
+	quarantinedGPUs  = prometheus.NewDesc("gpu_recovery_quarantined_gpus", "GPUs that a quarantine names.", nil, nil)
+	gpuNodes         = prometheus.NewDesc("gpu_recovery_gpu_nodes", "Nodes that are known to have a GPU.", nil, nil)
+	agentsSeen       = prometheus.NewDesc("gpu_recovery_agents_seen", "GPU nodes whose agent has polled Temporal in the last two minutes.", nil, nil)
+	poolPaused       = prometheus.NewDesc("gpu_recovery_pool_paused", "1 while an operator or the breaker has paused the pool.", []string{"pool"}, nil)
+	poolQueued       = prometheus.NewDesc("gpu_recovery_pool_queued", "Recoveries that wait for a slot.", []string{"pool"}, nil)
+)
+
+// fleetMetrics describes the whole fleet, so every worker gives the same figures.
+type fleetMetrics struct {
+	cluster *activities.Cluster
+	census  atomic.Pointer[census]
+	// scraped starts the next census. A worker that nobody scrapes takes none.
+	scraped chan struct{}
+}
+
+// census is the part that must be asked of Temporal.
+type census struct {
+	nodes, agents int
+	pools         []api.PoolStatus
+}
+
+func exportFleetMetrics(cluster *activities.Cluster, log *slog.Logger, t *tasks) error {
+	m := &fleetMetrics{cluster: cluster, scraped: make(chan struct{}, 1)}
+	t.Go(func(ctx context.Context) error {
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-m.scraped:
+			}
+			latest, err := m.takeCensus(ctx)
+			if m.census.Store(&latest); err != nil {
+				m.census.Store(nil)
+				log.Warn("Agents and pools are missing from the metrics", "error", err)
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(censusRest + time.Duration(latest.nodes)*censusRestPerNode):
+			}
+		}
+	})
+	return prometheus.Register(m)
+}
+
+func (m *fleetMetrics) takeCensus(ctx context.Context) (c census, err error) {
+	if c.pools, err = m.cluster.DescribePools(ctx, ""); err != nil {
+		return c, err
+	}
+	nodes := m.cluster.Kube.GPUNodes()
+	c.nodes = len(nodes)
+	for _, node := range nodes {
+		queue, err := m.cluster.Temporal.DescribeTaskQueue(ctx, names.NodeQueue(node), enumspb.TASK_QUEUE_TYPE_ACTIVITY)
+		if err != nil {
+			return c, err
+		}
+		if slices.ContainsFunc(queue.GetPollers(), func(p *taskqueuepb.PollerInfo) bool { return time.Since(p.GetLastAccessTime().AsTime()) < pollFresh }) {
+			c.agents++
+		}
+	}
+	return c, nil
+}
+
+// Describe implements prometheus.Collector.
+func (*fleetMetrics) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{recoveringNodes, quarantinedNodes, quarantinedGPUs, gpuNodes, agentsSeen, poolPaused, poolQueued} {
+		descs <- desc
+	}
+}
+
+// Collect implements prometheus.Collector. What is not known yet is left out, not given as zero.
+func (m *fleetMetrics) Collect(metrics chan<- prometheus.Metric) {
+	if m.cluster.Kube.Ready() != nil {
+		return
+	}
+	select {
+	case m.scraped <- struct{}{}:
+	default:
+	}
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	var recovering, nodes, gpus int
+	for _, node := range m.cluster.Kube.Nodes() {
+		if marks.Read(node) != nil {
+			recovering++
+		}
+		if quarantine := marks.ReadQuarantine(node); quarantine != nil {
+			nodes, gpus = nodes+1, gpus+len(quarantine.GPUs)
+		}
+	}
+	gauge(recoveringNodes, recovering)
+	gauge(quarantinedNodes, nodes)
+	gauge(quarantinedGPUs, gpus)
+	if c := m.census.Load(); c != nil {
+		gauge(gpuNodes, c.nodes)
+		gauge(agentsSeen, c.agents)
+		for _, pool := range c.pools {
+			gauge(poolPaused, map[bool]int{true: 1}[pool.Reason == api.PoolPaused], pool.Name)
+			gauge(poolQueued, len(pool.Queued), pool.Name)
+		}
+	}
+}
