@@ -51,8 +51,8 @@ func (h *Host) onBind(driver string, g *gate) {
 		alive := slices.ContainsFunc(unbound, func(f *function) bool { return !f.card.dead })
 		if !ok || len(unbound) > 0 && !alive {
 			g.fail() // the probe fails
-		} else if f := h.find(g.pass()); f != nil && f.listed && f.driver == "" {
-			h.bind(f, driver)
+		} else {
+			h.passBind(driver, unbound, g)
 		}
 	}
 	if len(untouched) == 0 {
@@ -60,6 +60,25 @@ func (h *Host) onBind(driver string, g *gate) {
 		return
 	}
 	h.reset(api.MethodRebind, untouched, finish)
+}
+
+// passBind binds the last unbound GPU ahead of the write's return, so that, as
+// with the kernel, whatever follows the last bind finds every driver in place.
+func (h *Host) passBind(driver string, unbound []*function, g *gate) {
+	var early *function
+	if len(unbound) == 1 && unbound[0].listed && unbound[0].driver == "" {
+		early = unbound[0]
+		h.bind(early, driver)
+	}
+	f := h.find(g.pass())
+	if early != nil && early != f {
+		wasReset := early.wasReset
+		h.unbind(early)
+		early.wasReset = wasReset
+	}
+	if f != nil && f.listed && f.driver == "" {
+		h.bind(f, driver)
+	}
 }
 
 func renderMinor(f *function, partition int) int { return 128 + f.card.index + 16*partition }

@@ -20,17 +20,17 @@ func newHost(t *testing.T, options ...fakehost.Option) *fakehost.Host {
 	return host
 }
 
-func write(host *fakehost.Host, address, attribute, value string) error {
-	return os.WriteFile(filepath.Join(host.Root(), "sys/bus/pci/devices", address, attribute), []byte(value), 0o644)
+func trigger(host *fakehost.Host, address, attribute string) error {
+	return os.WriteFile(filepath.Join(host.Root(), "sys/bus/pci/devices", address, attribute), []byte("1"), 0o644)
 }
 
 func TestABusResetIsRefusedWhileAnotherFunctionIsOnTheBus(t *testing.T) {
 	host := newHost(t, fakehost.WithGPUs(fakehost.GPU{Address: fakehost.GPU0, Audio: true, ResetMethods: "bus"}))
-	require.Error(t, write(host, fakehost.GPU0, "reset", "1"))
+	require.Error(t, trigger(host, fakehost.GPU0, "reset"))
 	require.Empty(t, host.Resets())
 
-	require.NoError(t, write(host, "0000:3b:00.1", "remove", "1"))
-	require.NoError(t, write(host, fakehost.GPU0, "reset", "1"))
+	require.NoError(t, trigger(host, "0000:3b:00.1", "remove"))
+	require.NoError(t, trigger(host, fakehost.GPU0, "reset"))
 	require.Len(t, host.Resets(), 1)
 	assert.Equal(t, api.MethodSBR, host.Resets()[0].Method)
 }
@@ -38,7 +38,7 @@ func TestABusResetIsRefusedWhileAnotherFunctionIsOnTheBus(t *testing.T) {
 func TestAProcessCanHaveMoreHostsThanInotifyInstances(t *testing.T) {
 	for range 140 {
 		host := newHost(t, fakehost.WithGPUs(fakehost.GPU{Address: fakehost.GPU0}))
-		require.NoError(t, write(host, fakehost.GPU0, "reset", "1"))
+		require.NoError(t, trigger(host, fakehost.GPU0, "reset"))
 		require.Len(t, host.Resets(), 1)
 	}
 }
