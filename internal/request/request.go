@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -19,6 +20,10 @@ const (
 	maxInputBytes  = 64 << 10
 	maxReasonBytes = 512
 )
+
+var jsonKinds = map[reflect.Kind]string{
+	reflect.String: "a string", reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Slice: "a list", reflect.Struct: "an object",
+}
 
 // Decode reads a workflow's JSON input, and refuses an unknown key by name.
 func Decode(input []byte, into any) error {
@@ -35,7 +40,7 @@ func Decode(input []byte, into any) error {
 		if wrong.Field == "" {
 			return fmt.Errorf("the input must be one JSON object, not a JSON %s", wrong.Value)
 		}
-		return fmt.Errorf("%s: got a JSON %s, want %s", wrong.Field, wrong.Value, wrong.Type.Kind())
+		return fmt.Errorf("%s: got a JSON %s, want %s", wrong.Field, wrong.Value, jsonKinds[wrong.Type.Kind()])
 	}
 	if err != nil {
 		return errors.New(words.Line(strings.Replace(err.Error(), "json: unknown field", "unknown key", 1), 256))
