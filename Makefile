@@ -21,7 +21,7 @@ lint: ## Check style, common mistakes and workflow determinism
 	$(TOOLS)/workflowcheck -test=false -config .workflowcheck.yaml ./workflows/...
 
 demo: tools ## Watch a recovery on a local cluster; KEEP=1 leaves it running
-	@go build -o bin/demo ./test/demo
+	go build -o bin/demo ./test/demo
 	@exec bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
 histories: tools ## Record the histories that test/replay replays

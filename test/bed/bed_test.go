@@ -90,7 +90,7 @@ func TestPersistentTemporalOutlastsARestart(t *testing.T) {
 	require.NoError(t, temporal.Server.Restart(ctx))
 
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		_, err := c.DescribeWorkflowExecution(ctx, run.GetID(), run.GetRunID())
+		_, err := c.DescribeWorkflow(ctx, run.GetID(), run.GetRunID())
 		assert.NoError(t, err)
 	}, bed.Patience, 200*time.Millisecond)
 }

@@ -85,9 +85,9 @@ func (r *recovery) terminate() {
 
 func (r *recovery) state() enums.WorkflowExecutionStatus {
 	r.t.Helper()
-	description, err := r.Client.DescribeWorkflowExecution(r.ctx, r.id, "")
+	description, err := r.Client.DescribeWorkflow(r.ctx, r.id, "")
 	require.NoError(r.t, err)
-	return description.GetWorkflowExecutionInfo().GetStatus()
+	return description.Status
 }
 
 func (r *recovery) history() *historypb.History {
