@@ -1,0 +1,65 @@
+{{- $name := include "gpu-recovery.name" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpu-recovery.metadata" (list . "worker") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-worker
+  labels:
+    {{- include "gpu-recovery.labels" (list . "worker") | nindent 4 }}
+rules:
+  # Taints, paused labels and the record that undoes them.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  # Only force and disableEviction delete.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
+  # The quarantine of single devices.
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create, deletecollection]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-worker
+  labels:
+    {{- include "gpu-recovery.labels" (list . "worker") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-worker}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-worker, namespace: {{ quote .Release.Namespace }}}
+
+{{- $events := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create") }}
+{{- /* Kubernetes keeps the events of nodes in default. */}}
+{{- $roles := list (dict "name" "node-events" "namespace" "default" "rule" $events) (dict "name" "own-events" "namespace" .Release.Namespace "rule" $events) }}
+{{- /* Who may create a Job may run any pod in its namespace, so this waits until the policy asks for one. */}}
+{{- with (include "gpu-recovery.policy" . | fromYaml).defaults }}{{ with .validation }}
+{{- $jobs := dict "apiGroups" (list "batch") "resources" (list "jobs") "verbs" (list "create" "get") }}
+{{- $roles = append $roles (dict "name" "validation" "namespace" (default $.Release.Namespace .namespace) "rule" $jobs) }}
+{{- end }}{{ end }}
+
+{{- range $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-{{ .name }}
+  namespace: {{ quote .namespace }}
+  labels:
+    {{- include "gpu-recovery.labels" (list $ "worker") | nindent 4 }}
+rules:
+  {{- list .rule | toYaml | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-{{ .name }}
+  namespace: {{ quote .namespace }}
+  labels:
+    {{- include "gpu-recovery.labels" (list $ "worker") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-{{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-worker, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}

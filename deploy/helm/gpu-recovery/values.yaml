@@ -1,0 +1,94 @@
+# No image is published: build deploy/Dockerfile, push it, and name it here.
+image:
+  repository: gpu-recovery
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: [] # such as {name: registry}
+
+logLevel: info
+
+# Of every pod. Empty makes a class that ranks above workloads and preempts none.
+priorityClassName: ""
+
+# The policy, as a map, or as text with --set-file policy=FILE. Workers reload it without a restart.
+policy:
+
+# A label selector of the nodes that the workers manage. Empty is all.
+managedNodes: ""
+
+temporal:
+  # HOST:PORT of an existing Temporal. Empty runs the single server below.
+  address: ""
+  namespace: default
+  # Every other setting under tls, and an API key, turn TLS on as well.
+  tls:
+    enabled: false
+    clientSecret: "" # has tls.crt and tls.key
+    caSecret: "" # has ca.crt; empty trusts the public authorities
+    serverName: ""
+  apiKeySecret: "" # has apiKey
+
+  server:
+    # The server does not migrate its database: see docs/upgrades.md before changing the tag.
+    image:
+      repository: temporalio/temporal
+      tag: 1.7.0
+      pullPolicy: IfNotPresent
+    # How far back `gpu-recovery history` sees.
+    retention: 720h
+    storage:
+      size: 10Gi
+      className: "" # the cluster's default
+    networkPolicy:
+      enabled: true
+      # Peers that may reach the API and the Web UI, besides workers and agents. They can reset any GPU.
+      allowFrom: []
+    resources:
+      requests: {cpu: 100m, memory: 512Mi}
+    podLabels: {}
+    podAnnotations: {}
+    nodeSelector: {}
+    affinity: {} # empty prefers nodes without GPUs
+    tolerations: [] # added to the product's own
+
+worker:
+  replicas: 2
+  # Secrets whose keys become files in /etc/gpu-recovery/notifications, for the policy's urlFile.
+  notificationSecrets: []
+  # A Secret with the key token. It turns on Alertmanager's webhook: port 8082 of the Service, /alerts.
+  alertsTokenSecret: ""
+  # No memory limit, as the cache grows with the cluster's pods.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  affinity: {} # empty prefers nodes without GPUs
+  tolerations: [] # added to the product's own
+
+agent:
+  allowReboot: false
+  # The agent's configuration file; see docs/hardware.md. A change restarts the agents.
+  config: {}
+  # A stopping agent sees a running reset through, for up to an hour. An idle one exits at once.
+  terminationGracePeriodSeconds: 3660
+  maxUnavailable: 10%
+  # No memory limit: vendors' tools run in this container, and must not be killed in mid-reset.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  # Empty is every Linux node. Narrow it by a label that stays when a GPU falls off the bus.
+  nodeSelector: {}
+  affinity: {}
+  tolerations: [] # added to the product's own, the usual GPU taints and a cordon
+
+metrics:
+  # prometheus.io/scrape and prometheus.io/port on workers and agents.
+  annotations: true
+  # Needs the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    labels: {}

@@ -1,0 +1,102 @@
+# Generated from the chart by `make kustomize`. DO NOT EDIT.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-recovery-worker
+  namespace: "gpu-recovery"
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-recovery-worker
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+rules:
+  # Taints, paused labels and the record that undoes them.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  # Only force and disableEviction delete.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
+  # The quarantine of single devices.
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create, deletecollection]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-recovery-worker
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-recovery-worker}
+subjects:
+  - {kind: ServiceAccount, name: gpu-recovery-worker, namespace: "gpu-recovery"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-recovery-node-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-recovery-own-events
+  namespace: "gpu-recovery"
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-recovery-node-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-recovery-node-events}
+subjects:
+  - {kind: ServiceAccount, name: gpu-recovery-worker, namespace: "gpu-recovery"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-recovery-own-events
+  namespace: "gpu-recovery"
+  labels:
+    app.kubernetes.io/name: gpu-recovery
+    app.kubernetes.io/instance: "gpu-recovery"
+    app.kubernetes.io/component: worker
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-recovery-own-events}
+subjects:
+  - {kind: ServiceAccount, name: gpu-recovery-worker, namespace: "gpu-recovery"}
