@@ -28,7 +28,7 @@ histories: tools ## Record the histories that test/replay replays
 	RECORD_HISTORIES=1 go test -count=1 -run '^TestEachEndingReplays$$' ./test/e2e
 
 tools: ## Install the servers and clients that are not on PATH into .tools
-	@scripts/install-tools $(SERVERS) kubectl helm
+	@scripts/install-tools $(SERVERS) kubectl helm prometheus promtool
 
 clean: ## Remove what was built and installed
 	rm -rf bin dist .tools
