@@ -15,6 +15,8 @@ const (
 	ReleaseWorkflow = "GPURelease"
 	// PoolStatusWorkflow takes a pool's name, or nothing for all, and returns a list of PoolStatus.
 	PoolStatusWorkflow = "GPUPoolStatus"
+	// RolloutWorkflow takes a Rollout and returns a RolloutStatus.
+	RolloutWorkflow = "GPURollout"
 )
 
 // Signals and queries of a recovery. Every signal works with no payload.
@@ -27,7 +29,7 @@ const (
 	QueryStatus = "status"
 )
 
-// Signals of a pool and of a rollout.
+// Signals of a pool and of a rollout. A rollout also takes SignalCancel, and answers QueryStatus with a RolloutStatus.
 const (
 	SignalPause  = "pause"
 	SignalResume = "resume"
@@ -48,6 +50,8 @@ const (
 	TaintQuarantined = "gpu-recovery/quarantined"
 	// LabelExempt set to "true" keeps a pod out of every drain.
 	LabelExempt = "gpu-recovery/exempt"
+	// LabelOptOut set to "true" on a node stops all triggers for it.
+	LabelOptOut = "gpu-recovery/opt-out"
 	// AnnotationWorkflow leads from a tainted node to its recovery's workflow ID.
 	AnnotationWorkflow = "gpu-recovery/workflow"
 )

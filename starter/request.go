@@ -10,6 +10,16 @@ import (
 
 // addRequestFlags gives a command the flags of a recovery. The function that it returns reads and checks them.
 func addRequestFlags(cmd *cobra.Command) func(node string) (api.Request, error) {
+	read := addRecoveryFlags(cmd)
+	return func(node string) (api.Request, error) {
+		r := read()
+		r.Node = node
+		return request.Clean(r)
+	}
+}
+
+// addRecoveryFlags is addRequestFlags without a node, and so without the check.
+func addRecoveryFlags(cmd *cobra.Command) func() api.Request {
 	var r api.Request
 	flags := cmd.Flags()
 	flags.StringSliceVar(&r.GPUs, "gpu", nil, `PCI address, UUID or "all"; may be repeated (required)`)
@@ -30,14 +40,13 @@ func addRequestFlags(cmd *cobra.Command) func(node string) (api.Request, error) 
 	completeFlag(cmd, "scope", string(api.ScopeNode), string(api.ScopeDevice))
 	completeFlag(cmd, "gpu", gpu.All)
 
-	return func(node string) (api.Request, error) {
+	return func() api.Request {
 		// A switch that was not typed stays unset, so that the policy decides.
 		for name, option := range switches {
 			if value, err := flags.GetBool(name); err == nil && flags.Changed(name) {
 				*option = &value
 			}
 		}
-		r.Node = node
-		return request.Clean(r)
+		return r
 	}
 }

@@ -40,8 +40,8 @@ func AgentCommand(version string) *cobra.Command {
 			return p.run(cmd.Context(), agentStopTimeout, fx.Module("agent",
 				fx.Supply(flags),
 				fx.Decorate(func(log *slog.Logger) *slog.Logger { return log.With("node", flags.node) }),
-				fx.Provide(openMachine),
-				fx.Invoke(pollNodeQueue),
+				fx.Provide(openMachine, newSend),
+				fx.Invoke(pollNodeQueue, watchHost),
 			))
 		},
 	}

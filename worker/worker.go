@@ -22,8 +22,10 @@ import (
 const workerStopTimeout = 10 * time.Second
 
 type workerFlags struct {
-	policy       string
-	nodeSelector string
+	policy          string
+	nodeSelector    string
+	alertsListen    string
+	alertsTokenFile string
 }
 
 // WorkerCommand is `gpu-recovery worker`.
@@ -35,16 +37,21 @@ func WorkerCommand(version string) *cobra.Command { //nolint:revive // it pairs 
 		Long:  "Run the workflows and the cluster's side of each recovery. Any number of workers may run.\nIt needs Temporal, and Kubernetes through KUBECONFIG or its pod's service account.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := flags.check(); err != nil {
+				return err
+			}
 			return p.run(cmd.Context(), 2*workerStopTimeout, fx.Module("worker",
 				fx.Supply(flags),
-				fx.Provide(openPolicy, newKube, newCluster),
-				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, exportFleetMetrics),
+				fx.Provide(openPolicy, newKube, newCluster, newSend),
+				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, watchCluster, serveAlerts, exportFleetMetrics),
 			))
 		},
 	}
 	p.addFlags(cmd, ":8080")
 	cmd.Flags().StringVar(&flags.policy, "policy", "", "policy file, reloaded when it changes")
 	cmd.Flags().StringVar(&flags.nodeSelector, "node-selector", "", "label selector of the nodes to manage (default all)")
+	cmd.Flags().StringVar(&flags.alertsListen, "alerts-listen", "", "address of Alertmanager's webhook, POST /alerts (default off)")
+	cmd.Flags().StringVar(&flags.alertsTokenFile, "alerts-token-file", "", "file with the bearer token that the webhook asks for")
 	return cmd
 }
 

@@ -4,7 +4,9 @@ package names
 
 // Workflow types that only the product starts.
 const (
+	InspectWorkflow      = "GPUInspect"
 	DoctorWorkflow       = "GPUDoctor"
+	FaultsWorkflow       = "GPUFaults"
 	GuardWorkflow        = "GPURecoveryGuard"
 	PoolWorkflow         = "GPUPool"
 	NotificationWorkflow = "GPUNotification"
@@ -18,6 +20,11 @@ const (
 	SignalSlot  = "slot"
 	SignalJoin  = "join"
 	SignalStall = "stall"
+	// SignalFault brings a node's fault workflow a fault; SignalLook has it read the node's conditions and device taints.
+	SignalFault = "fault"
+	SignalLook  = "look"
+	// QueryFaultState returns all that a node's fault workflow remembers.
+	QueryFaultState = "state"
 	// QueryPoolState returns all that a pool remembers.
 	QueryPoolState = "state"
 )
@@ -27,6 +34,7 @@ const MemoSummary = "summary"
 
 // Metrics that workflows record through the SDK, which leaves out replays.
 const (
+	MetricFaults        = "gpu_recovery_faults"
 	MetricRecoveries    = "gpu_recovery_recoveries"
 	MetricPhaseDuration = "gpu_recovery_phase_duration"
 )
@@ -43,6 +51,7 @@ const (
 	ErrDrainTimeout    = "DrainTimeout"
 	ErrQuarantined     = "Quarantined"
 	ErrNeedsHands      = "NeedsHands"
+	ErrHalted          = "Halted"
 	ErrOther           = "Failed"
 )
 
@@ -51,6 +60,9 @@ func NodeQueue(node string) string { return "gpu-recovery-node-" + node }
 
 // GuardID is the workflow ID of a node's guard. Temporal allows one open run of an ID, so it is also the node's lock.
 func GuardID(node string) string { return "gpu-recovery-guard-" + node }
+
+// FaultsID is the workflow ID that takes a node's faults.
+func FaultsID(node string) string { return "gpu-recovery-faults-" + node }
 
 // PoolID is the workflow ID of a pool.
 func PoolID(pool string) string { return "gpu-recovery-pool-" + pool }

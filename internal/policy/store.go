@@ -19,9 +19,10 @@ const (
 
 // Store holds the last good policy of a file.
 type Store struct {
-	path    string
-	opened  snapshot
-	current atomic.Pointer[Policy]
+	path     string
+	opened   snapshot
+	current  atomic.Pointer[Policy]
+	reloaded chan struct{}
 }
 
 // snapshot is the outcome of one read. Two are equal when nothing has changed.
@@ -29,7 +30,7 @@ type snapshot struct{ content, failure string }
 
 // Open reads the policy at path. Without a path the policy is empty and never changes.
 func Open(path string) (*Store, error) {
-	s := &Store{path: path}
+	s := &Store{path: path, reloaded: make(chan struct{}, 1)}
 	if path == "" {
 		s.current.Store(&Policy{})
 		return s, nil
@@ -43,6 +44,9 @@ func Open(path string) (*Store, error) {
 
 // Current returns the policy in force. Callers must not change it.
 func (s *Store) Current() *Policy { return s.current.Load() }
+
+// Reloaded fires after a policy has come into force. It serves one reader.
+func (s *Store) Reloaded() <-chan struct{} { return s.reloaded }
 
 // Watch reloads the file until the context ends. It calls changed once for each edit:
 // with nil when the edit is in force, or with the reason why the last good policy still is.
@@ -92,5 +96,9 @@ func (s *Store) load(read snapshot) error {
 		return fmt.Errorf("policy %s: %w", s.path, err)
 	}
 	s.current.Store(p)
+	select {
+	case s.reloaded <- struct{}{}:
+	default:
+	}
 	return nil
 }

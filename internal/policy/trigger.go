@@ -14,10 +14,13 @@ import (
 // Trigger is a fault as rules see it. One field is set, and Advice goes with Xid 154.
 type Trigger struct {
 	// NodeCondition is the type of a condition that is True, and DeviceTaint a taint's key.
-	NodeCondition, DeviceTaint string
-	Xid, Advice                int
+	NodeCondition string `json:"nodeCondition,omitempty"`
+	DeviceTaint   string `json:"deviceTaint,omitempty"`
+	Xid           int    `json:"xid,omitempty"`
+	Advice        int    `json:"advice,omitempty"`
 	// Kernel is a gpu.KernelKind, and Alert the label alertname.
-	Kernel, Alert string
+	Kernel string `json:"kernel,omitempty"`
+	Alert  string `json:"alert,omitempty"`
 }
 
 // RuleFor finds the rule that answers a fault. Names match in any letter case,

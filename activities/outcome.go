@@ -1,0 +1,66 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
+	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+)
+
+// queryPatience outlasts Temporal's wait for a worker that has just died.
+const queryPatience = 15 * time.Second
+
+// AwaitOutcome says how a recovery ended, once it has and its guard has cleaned up.
+func (c *Cluster) AwaitOutcome(ctx context.Context, owner marks.Owner) (outcome.Outcome, error) {
+	if _, err := c.AwaitRecoveryEnd(ctx, pool.Ticket{WorkflowID: owner.WorkflowID, Run: owner.Run, Node: owner.Node}); err != nil {
+		return outcome.Outcome{}, err
+	}
+	var status api.Status
+	var kind string
+	err := c.Temporal.GetWorkflow(ctx, owner.WorkflowID, owner.Run).Get(ctx, &status)
+	failure, failed := errors.AsType[*temporal.ApplicationError](err)
+	canceled, wasCanceled := errors.AsType[*temporal.CanceledError](err)
+	switch {
+	case failed && failure.HasDetails():
+		kind, err = failure.Type(), failure.Details(&status)
+	case wasCanceled && canceled.HasDetails():
+		err = canceled.Details(&status)
+	}
+	if _, cutOff := errors.AsType[*temporal.WorkflowExecutionError](err); cutOff || err != nil && unlessUnknown(err) == nil {
+		status, err = c.lastWords(ctx, owner)
+	}
+	return outcome.Of(status, kind), err
+}
+
+// lastWords is the status of a recovery that left none. It ends when its guard let go of the node.
+func (c *Cluster) lastWords(ctx context.Context, owner marks.Owner) (api.Status, error) {
+	status, err := c.queryStatus(ctx, owner)
+	if err != nil {
+		activity.GetLogger(ctx).Warn("What a recovery had done before it was cut off is not known", "recovery", owner.WorkflowID, "error", err)
+	}
+	described, err := c.Temporal.DescribeWorkflowExecution(ctx, names.GuardID(owner.Node), "")
+	guard := described.GetWorkflowExecutionInfo()
+	if status.EndedAt = c.Clock.Now().UTC(); guard.GetParentExecution().GetRunId() == owner.Run && guard.GetCloseTime() != nil {
+		status.EndedAt = guard.GetCloseTime().AsTime()
+	}
+	return status, unlessUnknown(err)
+}
+
+func (c *Cluster) queryStatus(ctx context.Context, owner marks.Owner) (status api.Status, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryPatience)
+	defer cancel()
+	answer, err := c.Temporal.QueryWorkflow(ctx, owner.WorkflowID, owner.Run, api.QueryStatus)
+	if err != nil {
+		return status, err
+	}
+	err = answer.Get(&status)
+	return status, err
+}

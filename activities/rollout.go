@@ -1,0 +1,65 @@
+package activities
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/rollout"
+)
+
+// SelectNodes returns the nodes that a selector matches, by pool and in the order of their names.
+func (c *Cluster) SelectNodes(ctx context.Context, text string) ([]rollout.Pool, error) {
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, never(names.ErrBadInput, "selector: %.200q is not a label selector such as pool=training: %.200v", text, err)
+	}
+	if err := c.Kube.Sync(ctx); err != nil {
+		return nil, final(err)
+	}
+	p, byPool, count := c.Policy.Current(), map[string][]string{}, 0
+	for _, node := range c.Kube.Nodes() {
+		if selector.Matches(labels.Set(node.Labels)) {
+			name := p.PoolOf(node.Labels).Name
+			byPool[name], count = append(byPool[name], node.Name), count+1
+		}
+	}
+	switch {
+	case count == 0:
+		return nil, never(names.ErrBadInput, "selector: %.200q matches none of the %d nodes that the worker manages", text, len(c.Kube.Nodes()))
+	case count > api.MaxRolloutNodes:
+		return nil, never(names.ErrBadInput, "selector: %.200q matches %d nodes; the limit is %d", text, count, api.MaxRolloutNodes)
+	}
+	var pools []rollout.Pool
+	for _, name := range slices.Sorted(maps.Keys(byPool)) {
+		pools = append(pools, rollout.Pool{Name: name, Waiting: slices.Sorted(slices.Values(byPool[name]))})
+	}
+	return pools, nil
+}
+
+// RecallRecovery cancels a rollout's recovery as its Recall says, and returns false if it was left to go on.
+func (c *Cluster) RecallRecovery(ctx context.Context, r rollout.Recovery) (bool, error) {
+	if r.Recall != rollout.Always {
+		status, err := c.queryStatus(ctx, r.Owner)
+		if err != nil {
+			return false, c.unlessClosed(ctx, r.Owner, err)
+		}
+		waiting := []api.Phase{api.PhaseInspecting, api.PhaseAwaitingApproval, api.PhaseQueued, api.PhaseCanceled} // the last, when this is a retry
+		if !slices.Contains(waiting, status.Phase) || len(status.Affected) > 0 {
+			return false, nil
+		}
+	}
+	return true, unlessUnknown(c.Temporal.SignalWorkflow(ctx, r.Owner.WorkflowID, r.Owner.Run, api.SignalCancel, nil))
+}
+
+func (c *Cluster) unlessClosed(ctx context.Context, owner marks.Owner, cause error) error {
+	if open, err := IsOwnerOpen(ctx, c.Temporal, owner); open || err != nil {
+		return cause
+	}
+	return nil
+}

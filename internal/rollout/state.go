@@ -1,0 +1,169 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+const (
+	// maxRunning keeps the recoveries that each new run must pick up to a small part of its history.
+	maxRunning  = 200
+	maxFailures = 100
+)
+
+// State is all that a rollout remembers.
+type State struct {
+	Input     api.Rollout `json:"input"`
+	StartedAt time.Time   `json:"startedAt"`
+	// Pools is nil until the nodes are selected.
+	Pools     []Pool            `json:"pools,omitempty"`
+	Running   []Recovery        `json:"running,omitempty"`
+	Recovered int               `json:"recovered,omitempty"`
+	Failed    int               `json:"failed,omitempty"`
+	Failures  []api.RolloutNode `json:"failures,omitempty"`
+	Paused    bool              `json:"paused,omitempty"`
+	Canceled  bool              `json:"canceled,omitempty"`
+}
+
+// Pool has the selected nodes of one pool that wait for their turn.
+type Pool struct {
+	Name    string   `json:"name"`
+	Waiting []string `json:"waiting,omitempty"`
+}
+
+// Recovery is one that has been started and has not ended.
+type Recovery struct {
+	Owner marks.Owner `json:"owner"`
+	Pool  string      `json:"pool"`
+	// Recall is the strongest that has been sent to it.
+	Recall Recall `json:"recall,omitempty"`
+}
+
+// Recall is a request that a recovery stop.
+type Recall int
+
+// The recalls, from the mildest.
+const (
+	NoRecall Recall = iota
+	// IfNotBegun stops only a recovery that has not touched its node.
+	IfNotBegun
+	// TooLate replaces IfNotBegun on a recovery that had begun, and goes on.
+	TooLate
+	Always
+)
+
+// Recall is what the running recoveries should be told. One that waits for a slot or a
+// window would otherwise begin long after the rollout was paused, or had halted.
+func (s *State) Recall() Recall {
+	switch {
+	case s.Canceled:
+		return Always
+	case s.Paused || s.halted():
+		return IfNotBegun
+	}
+	return NoRecall
+}
+
+func (s *State) halted() bool { return s.Failed >= s.Input.MaxFailures }
+
+// Begin moves as many of a pool's nodes to Running as fill its slots, and returns their recoveries for the caller to start.
+func (s *State) Begin(pool, slots int, rolloutID string) (begun []marks.Owner) {
+	p := &s.Pools[pool]
+	for _, r := range s.Running {
+		if r.Pool == p.Name {
+			slots--
+		}
+	}
+	for ; slots > 0 && len(p.Waiting) > 0 && len(s.Running) < maxRunning && s.Recall() == NoRecall; slots-- {
+		owner := marks.Owner{Node: p.Waiting[0], WorkflowID: rolloutID + "-" + p.Waiting[0]}
+		p.Waiting, s.Running, begun = p.Waiting[1:], append(s.Running, Recovery{Owner: owner, Pool: p.Name}), append(begun, owner)
+	}
+	return begun
+}
+
+// Find returns a node's running recovery, or nil. It is good until the next change of Running.
+func (s *State) Find(node string) *Recovery {
+	if i := slices.IndexFunc(s.Running, func(r Recovery) bool { return r.Owner.Node == node }); i >= 0 {
+		return &s.Running[i]
+	}
+	return nil
+}
+
+// End notes how the running recovery of a node ended.
+func (s *State) End(node string, o outcome.Outcome) {
+	ended, canceled := *s.Find(node), o.Phase == api.PhaseCanceled
+	s.Running = slices.DeleteFunc(s.Running, func(r Recovery) bool { return r == ended })
+	switch {
+	case o.Phase == api.PhaseRecovered, canceled && o.Reset != nil: // a reset that fails its checks ends as Quarantined, also after a cancel
+		s.Recovered++
+	case canceled && (ended.Recall == IfNotBegun || ended.Recall == Always):
+		p := &s.Pools[slices.IndexFunc(s.Pools, func(p Pool) bool { return p.Name == ended.Pool })]
+		p.Waiting = slices.Concat([]string{node}, p.Waiting)
+	default:
+		if s.Failed++; len(s.Failures) < maxFailures {
+			s.Failures = append(s.Failures, api.RolloutNode{Node: node, WorkflowID: ended.Owner.WorkflowID, Message: o.Message})
+		}
+	}
+}
+
+// Done reports whether nothing runs, and nothing more will.
+func (s *State) Done() bool {
+	return s.Pools != nil && len(s.Running) == 0 && (s.Canceled || s.halted() || s.waiting() == 0)
+}
+
+func (s *State) waiting() (count int) {
+	for _, p := range s.Pools {
+		count += len(p.Waiting)
+	}
+	return count
+}
+
+// Status says how far the rollout is.
+func (s *State) Status(workflowID string) api.RolloutStatus {
+	status := api.RolloutStatus{
+		WorkflowID: workflowID, Selector: s.Input.Selector, Method: s.Input.Method, MaxFailures: s.Input.MaxFailures, StartedAt: s.StartedAt,
+		Nodes: s.Recovered + s.Failed + s.waiting() + len(s.Running), Recovered: s.Recovered, Failed: s.Failed, Waiting: s.waiting(),
+		Running: []api.RolloutNode{}, Failures: append([]api.RolloutNode{}, s.Failures...),
+	}
+	for _, r := range s.Running {
+		status.Running = append(status.Running, api.RolloutNode{Node: r.Owner.Node, WorkflowID: r.Owner.WorkflowID})
+	}
+	status.Phase, status.Message = s.phase(), fmt.Sprintf("%d of %d nodes recovered", status.Recovered, status.Nodes)
+	if s.Failed > 0 {
+		var nodes []string
+		for _, failure := range s.Failures {
+			nodes = append(nodes, failure.Node)
+		}
+		status.Message += fmt.Sprintf("; %d failed: %s", s.Failed, words.List(nodes, 5))
+	}
+	if s.Failed > 0 && s.halted() && status.Waiting > 0 {
+		status.Message += fmt.Sprintf("; that is the limit, so %d were not begun", status.Waiting)
+	}
+	return status
+}
+
+func (s *State) phase() api.RolloutPhase {
+	switch done := s.Done(); {
+	case s.Pools == nil:
+		return api.RolloutSelecting
+	case done && s.Canceled:
+		return api.RolloutCanceled
+	case done && s.waiting() > 0:
+		return api.RolloutHalted
+	case done && s.Failed > 0:
+		return api.RolloutFailed
+	case done:
+		return api.RolloutCompleted
+	case s.Canceled || s.halted():
+		return api.RolloutStopping
+	case s.Paused:
+		return api.RolloutPaused
+	}
+	return api.RolloutRunning
+}

@@ -1,0 +1,175 @@
+package starter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/client"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/rollout"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+func rolloutCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "rollout", Short: "Recover or reflash many nodes, within their pools' limits", Args: cobra.NoArgs, RunE: showHelp}
+	cmd.AddCommand(
+		rolloutStartCommand(), rolloutStatusCommand(), rolloutListCommand(),
+		rolloutSignalCommand(api.SignalPause, "Begin on no more nodes; recoveries that have begun go on"),
+		rolloutSignalCommand(api.SignalResume, "End a rollout's pause"),
+		rolloutSignalCommand(api.SignalCancel, "Stop a rollout and cancel its recoveries; a running reset finishes first"),
+	)
+	return cmd
+}
+
+func rolloutStartCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "start --selector LABELS --gpu ID...", Short: "Recover every selected node, and follow the progress",
+		Long:    "Recover every selected node, and follow the progress. It exits with 0 only if all recovered.\nCtrl-C stops following; the rollout goes on.",
+		Example: "  gpu-recovery rollout start --selector pool=training --gpu all --max-failures 2", Args: cobra.NoArgs,
+	}
+	read := addRecoveryFlags(cmd)
+	selector := cmd.Flags().StringP("selector", "l", "", "label selector of the nodes, as kubectl takes it (required)")
+	maxFailures := cmd.Flags().Int("max-failures", 1, "halt once this many nodes have failed")
+	detach := cmd.Flags().Bool("detach", false, "return once the nodes are selected")
+	id := cmd.Flags().String("workflow-id", "", "the rollout's workflow ID (default: made from the time)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		each := read()
+		input, err := rollout.Clean(api.Rollout{
+			Selector: *selector, GPUs: each.GPUs, Method: each.Method, Reason: each.Reason, Drain: each.Drain, MaxFailures: *maxFailures,
+		})
+		if err != nil {
+			return err
+		}
+		if *id == "" {
+			*id = uniqueID("rollout")
+		}
+		return connected(func(cmd *cobra.Command, r remote, _ []string) error {
+			summary := fmt.Sprintf("Rollout on %s (%s)", words.List(input.GPUs, 2), input.Method)
+			if _, err := r.begin(cmd.Context(), client.StartWorkflowOptions{ID: *id, StaticSummary: summary}, api.RolloutWorkflow, input); err != nil {
+				return err
+			}
+			return r.followRollout(cmd, *id, *detach)
+		})(cmd, args)
+	}
+	return cmd
+}
+
+func rolloutStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status [WORKFLOW-ID]", Short: "Show how far a rollout is; by default the running one, or the latest", Args: cobra.MaximumNArgs(1)}
+	follow := cmd.Flags().BoolP("follow", "f", false, "follow it to its end, and exit with 0 only if all nodes recovered")
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
+		e, err := r.findRollout(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		if *follow {
+			return r.followRollout(cmd, e.id(), false)
+		}
+		status, err := r.rolloutStatus(cmd.Context(), e)
+		if err != nil {
+			return err
+		}
+		r.explainRunning(cmd.Context(), &status)
+		return emit(cmd, status, rolloutText(status))
+	})
+	return cmd
+}
+
+func rolloutListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List rollouts: the running ones, then the latest", Args: cobra.NoArgs}
+	limit := cmd.Flags().Int("limit", 20, "how many; 0 for all")
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, _ []string) error {
+		found, err := r.rollouts(cmd.Context(), *limit)
+		if err != nil {
+			return err
+		}
+		statuses := make([]api.RolloutStatus, len(found))
+		var queries errgroup.Group
+		queries.SetLimit(16)
+		for i, e := range found {
+			queries.Go(func() (err error) {
+				statuses[i], err = r.rolloutStatus(cmd.Context(), e)
+				return err
+			})
+		}
+		if err := queries.Wait(); err != nil {
+			return err
+		}
+		return emit(cmd, statuses, rolloutListText(statuses))
+	})
+	return cmd
+}
+
+func rolloutSignalCommand(signal, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: signal + " [WORKFLOW-ID]", Short: short, Args: cobra.MaximumNArgs(1),
+		RunE: connected(func(cmd *cobra.Command, r remote, args []string) error {
+			e, err := r.findRollout(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			if !e.open() {
+				return fmt.Errorf("rollout %s has ended", plain(e.id()))
+			}
+			if err := r.SignalWorkflow(cmd.Context(), e.id(), "", signal, nil); err != nil {
+				return fmt.Errorf("sending %s to %s: %w", signal, plain(e.id()), err)
+			}
+			return emit(cmd, map[string]string{"workflowId": e.id(), "signal": signal}, fmt.Sprintf("Sent %s to %s\n", signal, plain(e.id())))
+		}),
+	}
+}
+
+// rollouts lists the last run of each rollout.
+func (r remote) rollouts(ctx context.Context, limit int) ([]execution, error) {
+	return r.scan(ctx, fmt.Sprintf("WorkflowType = '%s' AND ExecutionStatus != 'ContinuedAsNew'", api.RolloutWorkflow), filter{limit: limit})
+}
+
+// findRollout returns the latest run of the rollout that is named; without a name, of the only running one or else the latest.
+func (r remote) findRollout(ctx context.Context, args []string) (execution, error) {
+	if len(args) == 0 {
+		id, err := r.soleRollout(ctx)
+		if err != nil {
+			return execution{}, err
+		}
+		args = []string{id}
+	}
+	e, err := r.describe(ctx, args[0], "")
+	if err == nil && e.GetType().GetName() != api.RolloutWorkflow {
+		err = fmt.Errorf("no rollout has the workflow ID %.64q; see gpu-recovery rollout list", args[0])
+	}
+	return e, err
+}
+
+func (r remote) soleRollout(ctx context.Context) (string, error) {
+	var found []execution
+	var running []string
+	// One that has only just started may be missing from the list.
+	for began := time.Now(); len(running) == 0 && time.Since(began) < listLag; {
+		var err error
+		if found, err = r.rollouts(ctx, 50); err != nil {
+			return "", err
+		}
+		for _, e := range found {
+			if e.open() {
+				running = append(running, e.id())
+			}
+		}
+		if len(running) == 0 {
+			time.Sleep(listLag / 10)
+		}
+	}
+	switch {
+	case len(found) == 0:
+		return "", errors.New("there is no rollout")
+	case len(running) > 1:
+		return "", fmt.Errorf("several rollouts are running; name one: %s", plain(words.List(running, 10)))
+	case len(running) == 1:
+		return running[0], nil
+	}
+	return found[0].id(), nil
+}

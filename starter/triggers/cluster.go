@@ -1,0 +1,108 @@
+package triggers
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/triage"
+)
+
+const (
+	// scanRest bounds the work on a busy cluster: changes that come within it share one scan.
+	scanRest = 200 * time.Millisecond
+	// resendAfter is the wait after Temporal has failed.
+	resendAfter = 5 * time.Second
+	maxSending  = 8
+)
+
+// Fleet is the cache of the cluster.
+type Fleet interface {
+	// Ready returns nil once the cache is full.
+	Ready() error
+	Node(name string) *corev1.Node
+	Nodes() []*corev1.Node
+	Slices() []*resourcev1.ResourceSlice
+	WatchFleet() (changed <-chan struct{}, stop func())
+}
+
+// WatchCluster has a node's workflow look at it whenever its conditions and device taints that rules
+// answer have changed, until the context ends. It reads only the cache, and every worker may run it.
+func WatchCluster(ctx context.Context, fleet Fleet, store *policy.Store, log *slog.Logger, send Send) {
+	changed, stop := fleet.WatchFleet()
+	defer stop()
+	for fleet.Ready() != nil && ctx.Err() == nil {
+		sleep(ctx, scanRest)
+	}
+	told := map[string]string{}
+	for ctx.Err() == nil {
+		if err := tell(ctx, told, scan(fleet, store.Current()), send); err != nil && ctx.Err() == nil {
+			log.Warn("A node's faults were not passed on, and are tried again", "error", err)
+			sleep(ctx, resendAfter)
+			continue
+		}
+		sleep(ctx, scanRest)
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-store.Reloaded():
+		}
+	}
+}
+
+// scan describes, for each node that has standing faults, all of them that a decision depends on.
+func scan(fleet Fleet, p *policy.Policy) map[string]string {
+	found, tainted := map[string]string{}, triage.Tainted(p, fleet.Slices())
+	for _, node := range fleet.Nodes() {
+		standing := triage.Standing(p, node, tainted[node.Name])
+		if len(standing) == 0 || triage.IsOptedOut(node) {
+			continue
+		}
+		for i := range standing {
+			standing[i].Text = "" // a detector may rewrite its message at every heartbeat
+		}
+		found[node.Name] = fmt.Sprint(node.UID, standing, triage.Match(p, triage.Triggers(standing)))
+	}
+	return found
+}
+
+// tell brings told up to what was found, as far as Temporal takes the signals.
+func tell(ctx context.Context, told, found map[string]string, send Send) error {
+	differing := map[string]bool{}
+	for _, side := range []map[string]string{told, found} {
+		for node := range side {
+			if told[node] != found[node] {
+				differing[node] = true
+			}
+		}
+	}
+	var mu sync.Mutex
+	sending, ctx := errgroup.WithContext(ctx)
+	sending.SetLimit(maxSending)
+	for node := range differing {
+		sending.Go(func() error {
+			err := send(ctx, node, names.SignalLook, nil)
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case err != nil:
+				told[node] = "in doubt" // the signal may have landed, so a change back must be told too
+				return fmt.Errorf("node %s: %w", node, err)
+			case found[node] == "":
+				delete(told, node)
+			default:
+				told[node] = found[node]
+			}
+			return nil
+		})
+	}
+	return sending.Wait()
+}

@@ -1,0 +1,57 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/starter/triggers"
+)
+
+// signalTimeout ends the client's own retries, so that the log says why a fault is held up.
+const signalTimeout = 10 * time.Second
+
+func newSend(t *temporal) triggers.Send {
+	return func(ctx context.Context, node, signal string, payload any) error {
+		ctx, cancel := context.WithTimeout(ctx, signalTimeout)
+		defer cancel()
+		return activities.SignalFaults(ctx, t.Client, node, signal, payload)
+	}
+}
+
+func watchHost(m *machine.Machine, flags *agentFlags, log *slog.Logger, send triggers.Send, t *tasks) {
+	t.Go(func(ctx context.Context) error {
+		triggers.WatchHost(ctx, m, flags.node, flags.hostRoot, log, send)
+		return nil
+	})
+}
+
+func watchCluster(k *kube.Client, store *policy.Store, log *slog.Logger, send triggers.Send, t *tasks) {
+	t.Go(func(ctx context.Context) error {
+		triggers.WatchCluster(ctx, k, store, log, send)
+		return nil
+	})
+}
+
+func serveAlerts(ctx context.Context, flags *workerFlags, k *kube.Client, store *policy.Store, log *slog.Logger, send triggers.Send, t *tasks) error {
+	if flags.alertsListen == "" {
+		return nil
+	}
+	webhook, err := triggers.Webhook(flags.alertsTokenFile, k, store, log, send)
+	if err != nil {
+		return err
+	}
+	return serve(ctx, t, log, "alerts", flags.alertsListen, webhook)
+}
+
+func (f *workerFlags) check() error {
+	if (f.alertsListen == "") != (f.alertsTokenFile == "") {
+		return errors.New("--alerts-listen and --alerts-token-file go together: the webhook is never open without a token")
+	}
+	return nil
+}
