@@ -17,22 +17,22 @@ import (
 )
 
 // Evict returns once every pod that may be evicted is on its way out.
-func (c *Cluster) Evict(ctx context.Context, job drain.Job) error {
+func (c *Cluster) Evict(ctx context.Context, job drain.Job) (blocker.Report, error) {
 	return c.drain(ctx, job, drain.Evicted)
 }
 
 // AwaitTermination returns once every pod that has to leave is gone.
-func (c *Cluster) AwaitTermination(ctx context.Context, job drain.Job) error {
+func (c *Cluster) AwaitTermination(ctx context.Context, job drain.Job) (blocker.Report, error) {
 	return c.drain(ctx, job, drain.Terminated)
 }
 
 // AwaitClaimRelease returns once, besides, no claim reserves an affected GPU.
-func (c *Cluster) AwaitClaimRelease(ctx context.Context, job drain.Job) error {
+func (c *Cluster) AwaitClaimRelease(ctx context.Context, job drain.Job) (blocker.Report, error) {
 	return c.drain(ctx, job, drain.Released)
 }
 
 // KeepDrained evicts latecomers and reports the job's holders, until it is cancelled.
-func (c *Cluster) KeepDrained(ctx context.Context, job drain.Job) error {
+func (c *Cluster) KeepDrained(ctx context.Context, job drain.Job) (blocker.Report, error) {
 	return c.drain(ctx, job, drain.Forever)
 }
 
@@ -61,7 +61,7 @@ func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) error {
 	owner, drained := in.Job.Owner, in.Method != api.MethodReflash
 	err := c.betweenUpgrades(ctx, owner, func(drain.Snapshot) error {
 		if drained {
-			if err := c.drain(ctx, in.Job, drain.Confirmed); err != nil {
+			if _, err := c.drain(ctx, in.Job, drain.Confirmed); err != nil {
 				return err
 			}
 		}
@@ -85,14 +85,15 @@ func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) error {
 	return nil
 }
 
-func (c *Cluster) drain(ctx context.Context, job drain.Job, goal drain.Goal) error {
+func (c *Cluster) drain(ctx context.Context, job drain.Job, goal drain.Goal) (left blocker.Report, err error) {
 	view, err := c.view(ctx, job.Owner.Node)
 	if err != nil {
-		return final(err)
+		return left, final(err)
 	}
 	defer view.Close()
 	report, stop := c.reporter(ctx)
 	defer stop()
 	drainer := drain.Drainer{Job: job, Cluster: view, Clock: c.Clock, Report: report}
-	return final(drainer.Run(ctx, goal))
+	err = drainer.Run(ctx, goal)
+	return drainer.Left, final(err)
 }

@@ -79,6 +79,15 @@ func isRejection(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
 }
 
+// NamePods returns the names of a node's pods, by the UIDs that the host knows them by.
+func (c *Cluster) NamePods(ctx context.Context, node string) (map[string]string, error) {
+	if _, err := c.findNode(ctx, node); err != nil {
+		return nil, err
+	}
+	snapshot, err := c.snapshot(ctx, marks.Owner{Node: node})
+	return drain.NamesByUID(snapshot.Pods), err
+}
+
 // PlanDrain says what the job would do now, and changes nothing.
 func (c *Cluster) PlanDrain(ctx context.Context, job drain.Job) (api.Plan, error) {
 	snapshot, err := c.snapshot(ctx, job.Owner)

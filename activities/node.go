@@ -48,6 +48,26 @@ func (n *Node) SurveyGPUs(ctx context.Context) (gpu.Survey, error) {
 	return gpu.Survey{Version: n.Version, GPUs: gpus}, final(err)
 }
 
+// DescribeGPUs adds each GPU's holders and health to the survey.
+func (n *Node) DescribeGPUs(ctx context.Context) ([]gpu.Description, error) {
+	items, err := n.Machine.Survey(ctx)
+	if err != nil {
+		return nil, final(err)
+	}
+	descriptions := make([]gpu.Description, len(items))
+	for i, item := range items {
+		holders, err := n.Machine.Holders(ctx, []gpu.Address{item.Address})
+		if err != nil {
+			return nil, final(err)
+		}
+		descriptions[i] = gpu.Description{
+			SurveyItem: item, Holders: append([]gpu.Holder{}, holders[:min(len(holders), maxHolders)]...),
+			Health: n.Machine.Verify(ctx, []gpu.Device{item.Device}),
+		}
+	}
+	return descriptions, nil
+}
+
 // HoldersInput is the input of AwaitHolders.
 type HoldersInput struct {
 	GPUs  []gpu.Address `json:"gpus"`

@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"log/slog"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/contrib/opentelemetry"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
 )
 
 // In seconds: from one request to a drain that waits for a day.
@@ -19,11 +22,27 @@ func newMetricsHandler(log *slog.Logger) (client.MetricsHandler, error) {
 	if err != nil {
 		return nil, fmt.Errorf("exporting metrics: %w", err)
 	}
-	buckets := metric.NewView(metric.Instrument{Kind: metric.InstrumentKindHistogram},
-		metric.Stream{Aggregation: metric.AggregationExplicitBucketHistogram{Boundaries: durationBuckets}})
 	return opentelemetry.NewMetricsHandler(opentelemetry.MetricsHandlerOptions{
-		Meter:                metric.NewMeterProvider(metric.WithReader(exporter), metric.WithView(buckets)).Meter("gpu-recovery"),
+		Meter:                metric.NewMeterProvider(metric.WithReader(exporter), metric.WithView(shape)).Meter("gpu-recovery"),
 		UseMonotonicCounters: true,
 		OnError:              func(err error) { log.Warn("A metric was lost", "error", err) },
 	}), nil
+}
+
+var workflowMetrics = map[string]string{
+	names.MetricRecoveries:    "Recoveries that have ended by themselves, by outcome.",
+	names.MetricPhaseDuration: "Time that recoveries have spent in each phase.",
+	names.MetricFaults:        "Faults that have been reported, by source and by what was done.",
+}
+
+// shape gives histograms buckets in seconds, and the workflows' metrics a help text and none of the SDK's labels.
+func shape(instrument metric.Instrument) (metric.Stream, bool) {
+	stream := metric.Stream{Name: instrument.Name, Unit: instrument.Unit, Description: workflowMetrics[instrument.Name]}
+	if instrument.Kind == metric.InstrumentKindHistogram {
+		stream.Aggregation = metric.AggregationExplicitBucketHistogram{Boundaries: durationBuckets}
+	}
+	if stream.Description != "" {
+		stream.AttributeFilter = attribute.NewDenyKeysFilter("activity_type", "client_name", "namespace", "task_queue", "worker_type", "workflow_type")
+	}
+	return stream, true
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 )
@@ -103,7 +104,8 @@ func (r *recovery) drainStep(ctx workflow.Context, summary string, activity any)
 
 // untilForceSettles runs a step of the drain, and starts it afresh when a force signal changes the job.
 func (r *recovery) untilForceSettles(ctx workflow.Context, summary string, activity any, input func() any) error {
-	defer r.finish(ctx)
+	var left blocker.Report
+	defer func() { r.show(ctx, left) }()
 	for {
 		force := r.job.Force
 		stepCtx, cancel := workflow.WithCancel(ctx)
@@ -111,12 +113,12 @@ func (r *recovery) untilForceSettles(ctx workflow.Context, summary string, activ
 		err := r.awaitInTime(ctx, true, func() bool { return step.IsReady() || r.job.Force != force })
 		ended := step.IsReady()
 		cancel()
+		r.stepsEnded = r.steps
 		if err != nil {
 			return err
 		}
 		if ended {
-			return step.Get(ctx, nil)
+			return step.Get(ctx, &left)
 		}
-		r.stepsEnded = r.steps
 	}
 }

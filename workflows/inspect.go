@@ -84,11 +84,16 @@ func (r *recovery) askInspection(ctx workflow.Context, gpus []string, methods []
 	var inspection gpu.Inspection
 	node := r.request.Node
 	err := r.do(ctx, askAgent(node, "Inspect "+words.List(gpus, 3)), agent.InspectGPUs, activities.InspectInput{GPUs: gpus, Methods: methods}, &inspection)
-	if isSilence(err) {
-		err = fail(names.ErrAgentAbsent, "no agent answered on node %s within %s: check that `gpu-recovery agent --node %s` runs there (task queue %s)",
-			node, agentPatience, node, names.NodeQueue(node))
+	return inspection, orAbsent(err, node)
+}
+
+// orAbsent says what an agent's silence means.
+func orAbsent(err error, node string) error {
+	if !isSilence(err) {
+		return err
 	}
-	return inspection, err
+	return fail(names.ErrAgentAbsent, "no agent answered on node %s within %s: check that `gpu-recovery agent --node %s` runs there (task queue %s)",
+		node, agentPatience, node, names.NodeQueue(node))
 }
 
 // aimAt points the drain at what a rung reaches. The drain only ever widens.

@@ -55,8 +55,11 @@ func Assess(job Job, snapshot Snapshot, now time.Time) Assessment {
 			a.claims = append(a.claims, claimBlocker(hold))
 		}
 	}
-	for _, holder := range job.Holders {
-		a.processes = append(a.processes, processBlocker(holder, pods))
+	if len(job.Holders) > 0 {
+		names := NamesByUID(pods)
+		for _, holder := range job.Holders {
+			a.processes = append(a.processes, processBlocker(holder, names[holder.PodUID]))
+		}
 	}
 	return a
 }
@@ -106,7 +109,7 @@ func claimBlocker(hold dra.Hold) api.Blocker {
 	}
 }
 
-func processBlocker(holder gpu.Holder, pods []*corev1.Pod) api.Blocker {
+func processBlocker(holder gpu.Holder, pod string) api.Blocker {
 	b := api.Blocker{
 		Kind: api.BlockerProcess, Name: fmt.Sprintf("%s (pid %d)", holder.Command, holder.PID),
 		Reason: fmt.Sprintf("has %s open", holder.GPU),
@@ -115,16 +118,18 @@ func processBlocker(holder gpu.Holder, pods []*corev1.Pod) api.Blocker {
 	if holder.PodUID == "" {
 		return b
 	}
-	name := "with UID " + holder.PodUID
-	for _, pod := range pods {
-		// A static pod runs under another UID than its mirror has.
-		if string(pod.UID) == holder.PodUID || pod.Annotations[corev1.MirrorPodAnnotationKey] == holder.PodUID {
-			name = nameOf(pod)
-		}
-	}
-	b.Reason += ", in the pod " + name
+	b.Reason += ", in the pod " + cmp.Or(pod, "with UID "+holder.PodUID)
 	b.Hint = "Delete that pod. For a DaemonSet, name the node label that places it in the policy's defaults.pauseLabels."
 	return b
+}
+
+// NamesByUID names pods by the UID in their cgroup. A static pod runs under its hash, not its mirror's UID.
+func NamesByUID(pods []*corev1.Pod) map[string]string {
+	names := map[string]string{}
+	for _, pod := range pods {
+		names[cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))] = nameOf(pod)
+	}
+	return names
 }
 
 func listPods(pods []*corev1.Pod) string {

@@ -56,6 +56,8 @@ type Drainer struct {
 	Clock   clock.Clock
 	// Report hears what is in the way, after every look at the cluster. It must not block.
 	Report func(blocker.Report)
+	// Left is what later goals still wait for, once Run has met this one.
+	Left blocker.Report
 
 	pacer   *pacer
 	answers chan answer
@@ -99,6 +101,9 @@ func (d *Drainer) step(ctx context.Context, goal Goal) (met bool, wakeAt time.Ti
 	assessment := Assess(d.Job, snapshot, now)
 	if d.meets(assessment, goal) {
 		if goal < Confirmed {
+			if d.Job.Force != ForceNow {
+				d.Left = assessment.report(d.pacer.explain)
+			}
 			return true, now, nil
 		}
 		if snapshot, err = d.Cluster.Live(ctx); err != nil {

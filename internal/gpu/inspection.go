@@ -77,6 +77,13 @@ type SurveyItem struct {
 	Reach map[api.Method][]Address `json:"reach,omitempty"`
 }
 
+// Description is all that `inspect` shows of one GPU.
+type Description struct {
+	SurveyItem
+	Holders []Holder    `json:"holders"`
+	Health  []api.Check `json:"health"`
+}
+
 // Holder is a host process that has a GPU open.
 type Holder struct {
 	PID     int     `json:"pid"`
@@ -84,6 +91,8 @@ type Holder struct {
 	GPU     Address `json:"gpu"`
 	// PodUID comes from the process's cgroup; empty outside a pod.
 	PodUID string `json:"podUid,omitempty"`
+	// Pod is that pod's "namespace/name", which only the cluster side can fill in.
+	Pod string `json:"pod,omitempty"`
 }
 
 // Refusal is an error that no retry cures: an unknown GPU, an unsupported method.

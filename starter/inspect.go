@@ -1,0 +1,60 @@
+package starter
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
+)
+
+func inspectCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "inspect NODE", Short: "Show a node's GPUs: identity, usable methods, holders and health", Args: cobra.ExactArgs(1),
+		RunE: connected(func(cmd *cobra.Command, r remote, args []string) error {
+			node, err := request.NodeName(args[0])
+			if err != nil {
+				return err
+			}
+			gpus := []gpu.Description{}
+			if err := r.ask(cmd.Context(), names.InspectWorkflow, "inspect-"+node, node, &gpus); err != nil {
+				return err
+			}
+			texts := make([]string, len(gpus))
+			for i, description := range gpus {
+				texts[i] = descriptionText(description)
+			}
+			return emit(cmd, gpus, cmp.Or(strings.Join(texts, "\n"), "The agent finds no GPU.\n"))
+		}),
+	}
+}
+
+func descriptionText(d gpu.Description) string {
+	var methods, holders, failures []string
+	for _, method := range d.Methods {
+		text := string(method)
+		if reach := d.Reach[method]; len(reach) > 1 {
+			text += " (reaches " + strings.Join(gpu.Strings(reach), ", ") + ")"
+		}
+		methods = append(methods, text)
+	}
+	for _, holder := range d.Holders {
+		text := fmt.Sprintf("%s (pid %d)", holder.Command, holder.PID)
+		if holder.PodUID != "" {
+			text += " in pod " + cmp.Or(holder.Pod, holder.PodUID)
+		}
+		holders = append(holders, text)
+	}
+	for _, check := range activities.Failed(d.Health) {
+		failures = append(failures, fmt.Sprintf("%s FAILED: %s", check.Name, check.Detail))
+	}
+	return fields("GPU", string(d.Address), "UUID", d.UUID, "Model", d.Model, "Vendor", d.Vendor, "Driver", cmp.Or(d.Driver, "none"),
+		"Methods", cmp.Or(strings.Join(methods, ", "), "none"), "Holders", cmp.Or(words.List(holders, 8), "none"),
+		"Health", cmp.Or(strings.Join(failures, "; "), fmt.Sprintf("%d checks passed", len(d.Health))))
+}

@@ -1,0 +1,106 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+)
+
+const (
+	pluginLabel = "nvidia.com/gpu.deploy.device-plugin"
+	dcgmLabel   = "nvidia.com/gpu.deploy.dcgm"
+	draLabel    = "nvidia.com/gpu.deploy.dra-driver"
+	ownLabel    = "example.com/exporter"
+	pausingOwn  = "defaults: {pauseLabels: [" + ownLabel + "]}"
+)
+
+func (s *scene) label(key, value string) {
+	s.t.Helper()
+	s.node = edit(s, s.node, func(n *corev1.Node) { n.Labels[key] = value })
+}
+
+// client runs a DaemonSet that a node label places, as the GPU Operator's are.
+func (s *scene) client(name, key, value string, options ...bed.PodOption) *corev1.Pod {
+	s.t.Helper()
+	s.label(key, value)
+	selector := s.NodeLabels()
+	selector[key] = value
+	create(s, bed.DaemonSet(s.Name, name, append(options, bed.Selecting(selector))...))
+	return s.podsOf(name, 1)[0]
+}
+
+func TestClientsArePausedWithTheDRADriverLast(t *testing.T) {
+	s := newScene(t, setup{policy: pausingOwn})
+	tolerant := bed.Tolerating(api.TaintInProgress)
+	plugin := s.client("plugin", pluginLabel, "true", tolerant, bed.StopsAfter(aWhile/3))
+	exporter, driver := s.client("exporter", ownLabel, "v2", tolerant), s.client("dra", draLabel, "true", tolerant, bed.StartsAfter(aWhile))
+	s.label(dcgmLabel, "false")
+	device, _ := s.publishGPUs()
+	claim := s.claim("held", device)
+
+	r := s.start()
+
+	r.awaitBlocker(api.BlockerClaim, "held")
+	s.awaitGone(plugin)
+	s.assertUntouched(driver)
+	s.releaseClaim(claim)
+	r.awaitBlocker(api.BlockerNode, s.Name+"/dra")
+	assert.Empty(t, s.taints.untaints(), "clients that tolerate the taint come back under it")
+	r.assertRecovers(plugin, exporter, driver)
+	assert.Empty(t, s.evictions(""))
+}
+
+func TestAClientThatDoesNotTolerateTheTaintIsCheckedAfterIt(t *testing.T) {
+	s := newScene(t, setup{})
+	plugin := s.client("plugin", pluginLabel, "true")
+
+	r := s.start()
+
+	r.assertRecovers(plugin)
+	assert.Contains(t, checkNames(r.status()), "client")
+}
+
+func TestPausedLabelsComeBackOnEveryExit(t *testing.T) {
+	t.Parallel()
+	for name, stop := range map[string]func(*recovery){
+		"cancel": func(r *recovery) { r.signal(api.SignalCancel, nil) },
+		"guard":  (*recovery).terminate,
+		"sweeper": func(r *recovery) {
+			require.NoError(r.t, r.Client.TerminateWorkflow(r.ctx, r.guardID(), "", "a test"))
+			r.terminate()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, setup{policy: pausingOwn})
+			s.label(ownLabel, "v2")
+			plugin := s.client("plugin", pluginLabel, "true", bed.StopsAfter(bed.Never))
+			r := s.start()
+			r.awaitBlocker(api.BlockerPod, plugin.Name)
+			require.NotEqual(t, "v2", read(s, s.node).Labels[ownLabel])
+
+			stop(r)
+
+			s.awaitUntaint()
+			s.assertLeftAlone()
+		})
+	}
+}
+
+func TestADriverUpgradeIsWaitedFor(t *testing.T) {
+	s := newScene(t, setup{})
+	s.label(pluginLabel, "paused-for-driver-upgrade")
+	pod := s.pod("work")
+
+	r := s.start()
+
+	r.awaitBlocker(api.BlockerNode, "driver upgrade")
+	assert.False(t, s.taints.everTainted(), "the taint would keep the upgrade's pods off the node")
+	s.assertUntouched(pod)
+	s.label(pluginLabel, "true")
+	r.assertRecovers(pod)
+}

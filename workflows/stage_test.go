@@ -1,0 +1,173 @@
+package workflows
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/mock"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/log"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/testsuite"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/request"
+)
+
+const gpuA, gpuB gpu.Address = "0000:3b:00.0", "0000:af:00.0"
+
+// stage runs a recovery on virtual time. Every activity succeeds at once, unless the test scripts it.
+type stage struct {
+	*testsuite.TestWorkflowEnvironment
+	t        *testing.T
+	settings activities.Settings
+	ladder   []gpu.Rung
+	began    time.Time
+
+	// steps are the activities in the order that they started.
+	steps []startedStep
+	// events is an upper bound on the history: an activity makes 6 and a cancel 2, a timer 5, a signal 4.
+	events int
+}
+
+type startedStep struct {
+	name, id string
+	at       time.Duration
+	input    converter.EncodedValues
+}
+
+func newStage(t *testing.T) *stage {
+	t.Helper()
+	var suite testsuite.WorkflowTestSuite
+	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.DiscardHandler)))
+	s := &stage{TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(), t: t, events: 4}
+	s.settings.Drain, _ = request.ResolveDrain()
+	s.settings.Pool, s.ladder, s.began = "default", []gpu.Rung{rung(api.MethodFLR, gpuA)}, s.Now()
+	Register(s)
+	s.RegisterActivity(&activities.Cluster{})
+	s.RegisterActivity(&activities.Node{})
+	s.SetOnTimerScheduledListener(func(string, time.Duration) { s.events += 5 })
+	s.SetOnActivityStartedListener(func(info *activity.Info, _ context.Context, input converter.EncodedValues) {
+		if info.WorkflowExecution.ID == names.GuardID("n") {
+			return // a recovery's guard has a history of its own
+		}
+		s.events += 8
+		s.steps = append(s.steps, startedStep{info.ActivityType.Name, info.ActivityID, s.Now().Sub(s.began), input})
+		if info.ActivityType.Name == "JoinPool" {
+			s.signal(names.SignalSlot, pool.Answer{Granted: true})
+		}
+	})
+	return s
+}
+
+func rung(method api.Method, affected ...gpu.Address) gpu.Rung {
+	return gpu.Rung{Method: method, Affected: affected, Timeout: 2 * time.Minute}
+}
+
+func resetEnds(outcome api.Outcome) func(context.Context, gpu.Order) (gpu.Result, error) {
+	return func(_ context.Context, order gpu.Order) (gpu.Result, error) {
+		return gpu.Result{Attempt: &api.Attempt{Method: order.Method, Outcome: outcome}}, nil
+	}
+}
+
+func (s *stage) on(activity string) *testsuite.MockCallWrapper {
+	return s.OnActivity(activity, mock.Anything, mock.Anything)
+}
+
+func (s *stage) signal(name string, payload any) {
+	s.events += 4
+	s.SignalWorkflow(name, payload)
+}
+
+func (s *stage) at(when time.Duration, do func()) { s.RegisterDelayedCallback(do, when) }
+
+// report speaks for the latest step of that name.
+func (s *stage) report(step string, report blocker.Report) {
+	all := s.started(step)
+	s.signal(names.SignalProgress, activities.Progress{ActivityID: all[len(all)-1].id, Report: report})
+}
+
+func (s *stage) started(name string) []startedStep {
+	return slices.DeleteFunc(slices.Clone(s.steps), func(step startedStep) bool { return step.name != name })
+}
+
+func inputsOf[T any](s *stage, name string) []T {
+	var inputs []T
+	for _, step := range s.started(name) {
+		var input T
+		require.NoError(s.t, step.input.Get(&input))
+		inputs = append(inputs, input)
+	}
+	return inputs
+}
+
+// from lists the steps from the first of that name on.
+func (s *stage) from(name string) []string {
+	var list []string
+	for _, step := range s.steps {
+		if step.name == name || list != nil {
+			list = append(list, step.name)
+		}
+	}
+	return list
+}
+
+func (s *stage) status() (status api.Status) {
+	answer, err := s.QueryWorkflow(api.QueryStatus)
+	require.NoError(s.t, err)
+	require.NoError(s.t, answer.Get(&status))
+	return status
+}
+
+// succeedByDefault comes last, since the first script that matches a call answers it.
+func (s *stage) succeedByDefault() {
+	s.on("InspectNode").Return(s.settings, nil)
+	s.on("InspectGPUs").Return(gpu.Inspection{
+		Targets: []gpu.Address{gpuA}, Devices: []gpu.Device{{Address: gpuA}, {Address: gpuB}}, Ladder: s.ladder,
+	}, nil)
+	s.on("Taint").Return(activities.TaintResult{}, nil)
+	s.on("AwaitHolders").Return([]gpu.Holder(nil), nil)
+	s.on("Reset").Return(resetEnds(api.OutcomeDone))
+	s.on("ReadMarks").Return((*marks.Record)(nil), nil)
+	s.on("Quarantine").Return(true, nil)
+	s.on("ReadKernelLog").Return([]string{"Xid 119"}, nil)
+	for _, name := range []string{"JoinPool", "PauseClients", "ResumeClients", "ConfirmDrained", "Announce", "Untaint"} {
+		s.on(name).Return(nil)
+	}
+	for _, name := range []string{"Evict", "AwaitTermination", "AwaitClaimRelease", "LookAtDrain"} {
+		s.on(name).Return(blocker.Report{}, nil)
+	}
+	for _, name := range []string{"Verify", "AwaitNodeReady", "AwaitOffered", "RunValidation"} {
+		s.on(name).Return([]api.Check{{Name: name, Passed: true}}, nil)
+	}
+	s.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).
+		Run(func(mock.Arguments) { s.events += 5 }).Return(nil)
+}
+
+// recover runs the workflow, and returns its last status and the type of its error.
+func (s *stage) recover() (api.Status, string) {
+	s.t.Helper()
+	s.succeedByDefault()
+	s.ExecuteWorkflow(api.RecoveryWorkflow, api.Request{Node: "n", GPUs: []string{string(gpuA)}})
+	err := s.GetWorkflowError()
+	if temporal.IsCanceledError(err) {
+		return s.status(), "Canceled"
+	}
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return s.status(), failure.Type()
+	}
+	require.NoError(s.t, err)
+	return s.status(), ""
+}
