@@ -73,6 +73,11 @@ func (c *Cluster) note(ctx context.Context, a Announcement) {
 	}
 }
 
+// noteLater keeps a step's event off the path to the reset, which must follow the last checks closely.
+func (c *Cluster) noteLater(ctx context.Context, owner marks.Owner, key, reason, message string) {
+	go c.note(context.WithoutCancel(ctx), Announcement{Owner: owner, Event: kube.Event{Key: owner.Run + " " + key, Reason: reason, Message: message}})
+}
+
 // Notify sends one notification.
 func (c *Cluster) Notify(ctx context.Context, d Delivery) error {
 	for _, target := range c.Policy.Current().Notifications {

@@ -3,6 +3,7 @@ package activities
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,7 +13,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
-	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 )
 
@@ -28,7 +28,11 @@ func (c *Cluster) AwaitTermination(ctx context.Context, job drain.Job) (blocker.
 
 // AwaitClaimRelease returns once, besides, no claim reserves an affected GPU.
 func (c *Cluster) AwaitClaimRelease(ctx context.Context, job drain.Job) (blocker.Report, error) {
-	return c.drain(ctx, job, drain.Released)
+	left, err := c.drain(ctx, job, drain.Released)
+	if err == nil && job.Force != drain.ForceNow {
+		c.noteLater(ctx, job.Owner, fmt.Sprint(job.Affected), "GPUDrained", "No pod or claim is left on "+listGPUs(job))
+	}
+	return left, err
 }
 
 // KeepDrained evicts latecomers and reports the job's holders, until it is cancelled.
@@ -77,11 +81,7 @@ func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) error {
 	if err != nil {
 		return final(err)
 	}
-	// Not awaited: the reset must follow the reads above closely.
-	go c.note(context.WithoutCancel(ctx), Announcement{Owner: owner, Event: kube.Event{
-		Key: fmt.Sprint(owner.Run, "/", in.Number), Reason: "GPUResetting",
-		Message: fmt.Sprintf("Method %s on %s", in.Method, strings.Join(gpu.Strings(in.Job.Affected), ", ")),
-	}})
+	c.noteLater(ctx, owner, strconv.Itoa(in.Number), "GPUResetting", fmt.Sprintf("Method %s on %s", in.Method, listGPUs(in.Job)))
 	return nil
 }
 
@@ -97,3 +97,5 @@ func (c *Cluster) drain(ctx context.Context, job drain.Job, goal drain.Goal) (le
 	err = drainer.Run(ctx, goal)
 	return drainer.Left, final(err)
 }
+
+func listGPUs(job drain.Job) string { return strings.Join(gpu.Strings(job.Affected), ", ") }

@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
-	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
-	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/offer"
 )
@@ -45,11 +44,11 @@ func (c *Cluster) Taint(ctx context.Context, in TaintInput) (TaintResult, error)
 	if err != nil || result.Other != nil {
 		return result, final(err)
 	}
-	message := fmt.Sprintf("Workflow %s is recovering %s", owner.WorkflowID, strings.Join(gpu.Strings(in.Job.Affected), ", "))
+	message := fmt.Sprintf("Workflow %s is recovering %s", owner.WorkflowID, cmp.Or(listGPUs(in.Job), "the node"))
 	if in.Reason != "" {
 		message += ": " + in.Reason
 	}
-	c.note(ctx, Announcement{Owner: owner, Event: kube.Event{Key: owner.Run, Reason: "GPURecoveryStarted", Message: message}})
+	c.noteLater(ctx, owner, "", "GPURecoveryStarted", message)
 	return result, nil
 }
 
@@ -61,16 +60,22 @@ type PauseInput struct {
 
 // PauseClients pauses the node labels that place GPU clients.
 func (c *Cluster) PauseClients(ctx context.Context, in PauseInput) error {
-	return final(c.betweenUpgrades(ctx, in.Owner, func(drain.Snapshot) error {
+	var paused []string
+	err := c.betweenUpgrades(ctx, in.Owner, func(drain.Snapshot) error {
 		return c.updateUnlessUpgrading(ctx, in.Owner, func(node *corev1.Node) error {
 			// Checked within the write, so that a late one cannot land after the untaint.
 			if err := in.Owner.Check(node); err != nil {
 				return err
 			}
+			paused = marks.Pausable(node, in.Labels)
 			in.Owner.Pause(node, in.Labels)
 			return nil
 		})
-	}))
+	})
+	if list := strings.Join(paused, ", "); err == nil && list != "" {
+		c.noteLater(ctx, in.Owner, list, "GPUClientsPaused", "Paused the labels "+list)
+	}
+	return final(err)
 }
 
 // ResumeInput is the input of ResumeClients.

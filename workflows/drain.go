@@ -79,7 +79,7 @@ func (r *recovery) confirmDrained(ctx workflow.Context, rung gpu.Rung) error {
 	return r.untilForceSettles(ctx, "Check pods, claims and the taint once more", cluster.ConfirmDrained, func() any {
 		return activities.ConfirmInput{
 			Job: r.job, Method: rung.Method, Number: r.orders + 1,
-			Allowed: rung.Timeout + resetGrace, Unproven: r.settings.Defaults.Validation != nil,
+			Allowed: rung.Timeout + resetGrace, Unproven: r.validation() != nil,
 		}
 	})
 }

@@ -3,6 +3,7 @@ package workflows
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
@@ -10,6 +11,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
@@ -80,6 +82,10 @@ func (r *recovery) reset(ctx workflow.Context, rung gpu.Rung) (declined string) 
 	}
 	attempt := *result.Attempt
 	r.status.Attempts, r.doubt, r.doubted = append(r.status.Attempts, attempt), doubtAfter(attempt), r.job.Affected
+	r.announce(ctx, "", kube.Event{
+		Key: fmt.Sprint("reset ", r.orders), Reason: "GPUReset" + string(attempt.Outcome), Warning: attempt.Outcome != api.OutcomeDone,
+		Message: strings.TrimSpace(fmt.Sprintf("Method %s on %s. %s", rung.Method, r.affected(), attempt.Output)),
+	})
 	// Nothing goes over a reset that may still be running.
 	r.lastRung = attempt.Outcome == api.OutcomeHung || attempt.Outcome == api.OutcomeInterrupted
 	return ""

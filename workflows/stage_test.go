@@ -113,11 +113,11 @@ func inputsOf[T any](s *stage, name string) []T {
 	return inputs
 }
 
-// from lists the steps from the first of that name on.
+// from lists the steps from the first of that name on, without the events, which run beside them.
 func (s *stage) from(name string) []string {
 	var list []string
 	for _, step := range s.steps {
-		if step.name == name || list != nil {
+		if step.name != "Announce" && (step.name == name || list != nil) {
 			list = append(list, step.name)
 		}
 	}

@@ -71,7 +71,7 @@ func (r *recovery) describe(ctx workflow.Context) {
 	for _, b := range r.status.Blockers {
 		line := "- " + markdown(blocker.Describe(b))
 		if b.Hint != "" {
-			line += "\n  - " + markdown(b.Hint)
+			line += ". *" + markdown(b.Hint) + "*"
 		}
 		lines = append(lines, line)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -92,13 +93,21 @@ func (r *recovery) awaitOffered(ctx workflow.Context, rung gpu.Rung) (checks []a
 }
 
 func (r *recovery) validate(ctx workflow.Context, _ gpu.Rung) (checks []api.Check, err error) {
-	if spec := r.settings.Defaults.Validation; spec != nil {
+	if spec := r.validation(); spec != nil {
 		r.enter(ctx, api.PhaseVerifying, "Running the validation Job")
 		input := kube.Validation{Owner: r.job.Owner, Spec: *spec, Number: r.orders, GPUs: r.status.Affected}
 		limit := spec.Timeout.Or(kube.DefaultValidationTimeout) + verifyGrace
 		err = r.do(ctx, onCluster("Run the validation Job", limit), cluster.RunValidation, input, &checks)
 	}
 	return checks, err
+}
+
+// validation is nil for a reflash: on a node that was not drained, the Job might never get a GPU.
+func (r *recovery) validation() *policy.Validation {
+	if !r.tainted {
+		return nil
+	}
+	return r.settings.Defaults.Validation
 }
 
 func (r *recovery) patience(podsRestart bool) time.Duration {

@@ -30,6 +30,7 @@ type Client struct {
 	nodeSelector labels.Selector
 	removals     *semaphore.Weighted
 	hub          hub
+	claimLists   claimLists
 
 	nodes, pods, budgets, slices, claims *informer
 	draDetected                          atomic.Bool

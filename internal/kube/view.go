@@ -8,12 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 )
@@ -77,32 +74,21 @@ func (v *View) LiveNode(ctx context.Context) (*corev1.Node, error) {
 }
 
 // Live asks the API server for the node, its pods and its claims. The rest is from the cache.
-func (v *View) Live(ctx context.Context) (drain.Snapshot, error) {
+func (v *View) Live(ctx context.Context) (s drain.Snapshot, err error) {
 	c, s := v.client, v.Cached()
-	s.Pods, s.Claims = nil, nil
-	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", v.node).String()}
-	pods, err := c.api.CoreV1().Pods("").List(ctx, onNode)
+	// The slowest read comes first, so that the others are fresh at the end.
+	if s.Claims, err = c.liveClaims(ctx, v.claimTopics(s.Slices)); err != nil {
+		return s, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	pods, err := c.api.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", v.node).String()})
 	if err != nil {
 		return s, fmt.Errorf("listing pods: %w", err)
 	}
+	s.Pods = make([]*corev1.Pod, len(pods.Items))
 	for i := range pods.Items {
-		s.Pods = append(s.Pods, &pods.Items[i])
-	}
-
-	// The API has no way to list the claims of one node.
-	topics := v.claimTopics(s.Slices)
-	claims := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return c.dra.ResourceClaims("").List(ctx, options)
-	})
-	err = claims.EachListItemWithAlloc(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		claim, _ := object.(*resourcev1.ResourceClaim)
-		if slices.ContainsFunc(claimTopics(claim), func(topic string) bool { return slices.Contains(topics, topic) }) {
-			s.Claims = append(s.Claims, claim)
-		}
-		return nil
-	})
-	if err != nil && !apierrors.IsNotFound(err) { // not found: the cluster has no DRA
-		return s, fmt.Errorf("listing resource claims: %w", err)
+		s.Pods[i] = &pods.Items[i]
 	}
 	s.Node, err = v.LiveNode(ctx)
 	return s, err

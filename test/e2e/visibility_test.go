@@ -31,7 +31,7 @@ func TestARecoveryCanBeFollowedFromTheToolsThatOperatorsHave(t *testing.T) {
 
 	s.relax(budget)
 	r.assertRecovers(pod)
-	for _, reason := range []string{"GPURecoveryStarted", "GPUResetting", "GPURecovered"} {
+	for _, reason := range []string{"GPURecoveryStarted", "GPUDrained", "GPUResetting", "GPUResetDone", "GPURecovered"} {
 		assert.Len(t, s.awaitEvents(reason, 1), 1)
 	}
 	for _, event := range r.history().GetEvents() {
