@@ -5,10 +5,19 @@ TOOLS := .tools/bin
 # NVML's header marks its own older calls as deprecated, and cgo would warn of each.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build test lint demo histories tools clean help
+.PHONY: build dist kustomize test lint demo histories tools clean help
 
 build: ## Build bin/gpu-recovery
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/gpu-recovery .
+
+dist: ## Build the archives, the packaged chart and their checksums into dist/
+	@scripts/install-tools helm
+	rm -rf dist
+	GOFLAGS=-trimpath scripts/dist $(VERSION) dist $(PLATFORMS)
+
+kustomize: ## Regenerate the kustomize bases from the chart
+	@scripts/install-tools helm
+	deploy/kustomize/generate
 
 # Never cached: the cache cannot see the binary that the end-to-end tests build.
 test: tools ## Run every test, on real servers where a test needs them
@@ -28,7 +37,7 @@ histories: tools ## Record the histories that test/replay replays
 	RECORD_HISTORIES=1 go test -count=1 -run '^TestEachEndingReplays$$' ./test/e2e
 
 tools: ## Install the servers and clients that are not on PATH into .tools
-	@scripts/install-tools $(SERVERS) kubectl helm prometheus promtool
+	@scripts/install-tools $(SERVERS) kubectl helm docker-compose prometheus promtool
 
 clean: ## Remove what was built and installed
 	rm -rf bin dist .tools

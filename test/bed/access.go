@@ -6,6 +6,7 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"strings"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -15,7 +16,11 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-const adminUser = "bed-admin"
+const (
+	adminUser = "bed-admin"
+	// tokenLife outlasts a demo that is left running.
+	tokenLife = 30 * 24 * time.Hour
+)
 
 // UserKubeconfig writes a kubeconfig for a user, who may do nothing until granted rules.
 func (c *Cluster) UserKubeconfig(user string, groups ...string) (string, error) {
@@ -23,34 +28,32 @@ func (c *Cluster) UserKubeconfig(user string, groups ...string) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	return c.writeKubeconfig(user, c.endpoint(), &clientcmdapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM})
+	return c.writeKubeconfig(user, "", c.endpoint(), &clientcmdapi.AuthInfo{ClientCertificateData: certPEM, ClientKeyData: keyPEM})
 }
 
 // ServiceAccountKubeconfig writes a kubeconfig with a token of an existing service account.
 func (c *Cluster) ServiceAccountKubeconfig(ctx context.Context, namespace, name string) (string, error) {
-	token, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLife.Seconds()))}}
+	token, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}
-	return c.writeKubeconfig(namespace+"."+name, c.endpoint(), &clientcmdapi.AuthInfo{Token: token.Status.Token})
+	return c.writeKubeconfig(namespace+"."+name, namespace, c.endpoint(), &clientcmdapi.AuthInfo{Token: token.Status.Token})
 }
 
 func (c *Cluster) endpoint() *clientcmdapi.Cluster {
 	return &clientcmdapi.Cluster{Server: "https://" + local(c.port), CertificateAuthority: c.path(authorityCertFile)}
 }
 
-func (c *Cluster) writeKubeconfig(name string, endpoint *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo) (string, error) {
+func (c *Cluster) writeKubeconfig(name, namespace string, endpoint *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo) (string, error) {
 	path := c.path(name + ".kubeconfig")
 	return path, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"bed": endpoint},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: auth},
-		Contexts:       map[string]*clientcmdapi.Context{"bed": {Cluster: "bed", AuthInfo: name}},
+		Contexts:       map[string]*clientcmdapi.Context{"bed": {Cluster: "bed", AuthInfo: name, Namespace: namespace}},
 		CurrentContext: "bed",
 	}, path)
 }
-
-// Everything is the rule that allows all.
-var Everything = rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"*"}}
 
 // Grant gives a user rules across the cluster, and returns once they are in force.
 func (c *Cluster) Grant(ctx context.Context, user string, first rbacv1.PolicyRule, more ...rbacv1.PolicyRule) error {
@@ -67,17 +70,22 @@ func (c *Cluster) Grant(ctx context.Context, user string, first rbacv1.PolicyRul
 	if err != nil {
 		return err
 	}
-	resource, subresource, _ := strings.Cut(first.Resources[0], "/")
+	return c.AwaitRule(ctx, user, "", first)
+}
+
+// AwaitRule returns once a rule is in force for a user, in a namespace or, with none, everywhere.
+func (c *Cluster) AwaitRule(ctx context.Context, user, namespace string, rule rbacv1.PolicyRule) error {
+	resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
 	question := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user,
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: first.Verbs[0], Group: first.APIGroups[0], Resource: resource, Subresource: subresource,
+			Namespace: namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0], Resource: resource, Subresource: subresource,
 		},
 	}}
 	return Await(ctx, "the rules of "+user, func(ctx context.Context) error {
 		answer, err := Create(ctx, c, question)
 		if err == nil && !answer.Status.Allowed {
-			return fmt.Errorf("%s may not %s %s yet", user, first.Verbs[0], resource)
+			return fmt.Errorf("%s may not %s %s yet", user, rule.Verbs[0], resource)
 		}
 		return err
 	})

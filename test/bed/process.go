@@ -21,6 +21,7 @@ type Process struct {
 
 	argv  []string
 	env   []string
+	dir   string
 	ready func(context.Context) error
 
 	mu      sync.Mutex
@@ -72,7 +73,7 @@ func (p *Process) launch() (*run, error) {
 	}
 	defer log.Close()
 	cmd := exec.Command(p.argv[0], p.argv[1:]...) //nolint:noctx // it outlives the call that starts it
-	cmd.Env, cmd.Stdout, cmd.Stderr = p.env, log, log
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = p.dir, p.env, log, log
 	r, err := startChild(cmd)
 	if err == nil {
 		p.current = r

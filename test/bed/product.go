@@ -40,10 +40,22 @@ func (s *Site) startDaemon(ctx context.Context, name string, args, env []string)
 	d := &Daemon{URL: "http://" + local(port)}
 	argv := slices.Concat([]string{s.Binary}, args, []string{"--listen", local(port)})
 	d.Process = newProcess(s.Dir, name, argv, env, answers(d.URL+"/readyz"))
+	return d, s.adopt(ctx, d.Process)
+}
+
+// StartProgram runs a server in the site's folder, with just that environment, and waits until it is ready.
+func (s *Site) StartProgram(ctx context.Context, name string, argv, env []string, ready func(context.Context) error) (*Process, error) {
+	process := newProcess(s.Dir, name, argv, env, ready)
+	process.dir = s.Dir
+	return process, s.adopt(ctx, process)
+}
+
+// adopt starts a process that ends with the site.
+func (s *Site) adopt(ctx context.Context, process *Process) error {
 	s.mu.Lock()
-	s.processes = append(s.processes, d.Process)
+	s.processes = append(s.processes, process)
 	s.mu.Unlock()
-	return d, d.Start(ctx)
+	return process.Start(ctx)
 }
 
 // Env is what points the product, or the temporal CLI, at the site.

@@ -30,13 +30,17 @@ func (c *Cluster) StartProxy(kubeconfig string, intercept Interceptor) (*Proxy, 
 	if err != nil {
 		return nil, err
 	}
+	namespace, _, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}, nil).Namespace()
+	if err != nil {
+		return nil, err
+	}
 	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: local(c.port)})
 	forward.FlushInterval, forward.ErrorLog = -1, log.New(io.Discard, "", 0)
 	if forward.Transport, err = rest.TransportFor(config); err != nil {
 		return nil, err
 	}
 	p := &Proxy{server: httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, forward) }))}
-	p.Kubeconfig, err = c.writeKubeconfig("proxy-"+filepath.Base(kubeconfig), &clientcmdapi.Cluster{Server: p.server.URL}, &clientcmdapi.AuthInfo{})
+	p.Kubeconfig, err = c.writeKubeconfig("proxy-"+filepath.Base(kubeconfig), namespace, &clientcmdapi.Cluster{Server: p.server.URL}, &clientcmdapi.AuthInfo{})
 	if err != nil {
 		p.Close()
 		return nil, err

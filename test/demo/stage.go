@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -68,7 +67,7 @@ func (d *demo) startServers(ctx context.Context) (err error) {
 		return err
 	}
 	policyFile := filepath.Join(d.dir, "policy.yaml")
-	if err := errors.Join(os.WriteFile(policyFile, []byte(policy), 0o600), d.bed.Cluster.Grant(ctx, namespace, bed.Everything)); err != nil {
+	if err := os.WriteFile(policyFile, []byte(policy), 0o600); err != nil {
 		return err
 	}
 	if _, err := d.site.StartWorker(ctx, "--policy", policyFile); err != nil {

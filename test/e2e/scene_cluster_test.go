@@ -132,7 +132,7 @@ func (s *scene) releaseClaim(claim *resourcev1.ResourceClaim) {
 // requests are the worker's calls to the API server that pass the test.
 func (s *scene) requests(test func(bed.Request) bool) []bed.Request {
 	s.t.Helper()
-	all, err := s.Cluster.Requests(s.Name)
+	all, err := s.Cluster.Requests(s.User)
 	require.NoError(s.t, err)
 	return slices.DeleteFunc(all, func(r bed.Request) bool { return !test(r) })
 }

@@ -41,7 +41,7 @@ type setup struct {
 	bed    *bed.Bed
 	policy string
 	host   []fakehost.Option
-	// rules replace the worker's right to do everything.
+	// rules replace those that the chart gives the worker.
 	rules             []rbacv1.PolicyRule
 	noWorker, noAgent bool
 }
@@ -63,11 +63,9 @@ func stage(t *testing.T, with setup) *scene {
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
 
-	rules := with.rules
-	if rules == nil {
-		rules = []rbacv1.PolicyRule{bed.Everything}
+	if with.rules != nil {
+		require.NoError(t, s.ReplaceRules(s.ctx, with.rules))
 	}
-	require.NoError(t, s.Cluster.Grant(s.ctx, s.Name, rules[0], rules[1:]...))
 	s.node = s.addNode("gpu")
 	s.taints = s.watchTaints()
 	s.host = s.newHost(s.node.Name, with.host...)
