@@ -31,9 +31,9 @@ func Command(version string) *cobra.Command {
 	root.PersistentFlags().StringVarP(&output, "output", "o", "text", "text or json")
 	completeFlag(root, "output", "text", "json")
 	root.AddCommand(
-		startCommand(), planCommand(), statusCommand(), listCommand(), historyCommand(),
+		startCommand(), planCommand(), inspectCommand(), statusCommand(), listCommand(), historyCommand(),
 		cancelCommand(), forceCommand(), approveCommand(), releaseCommand(),
-		poolCommand(), doctorCommand(), policycmd.Command(), versionCommand(version),
+		poolCommand(), rolloutCommand(), doctorCommand(), policycmd.Command(), versionCommand(version),
 	)
 	return root
 }

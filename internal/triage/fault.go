@@ -12,7 +12,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
-const maxTextBytes = 300
+const maxTextBytes, maxRecordBytes = 300, 64
 
 // Source is who told of a fault.
 type Source string
@@ -45,6 +45,8 @@ func (s Source) lag() time.Duration {
 type Fault struct {
 	Source  Source         `json:"source"`
 	Trigger policy.Trigger `json:"trigger"`
+	// Record identifies a line of the kernel log.
+	Record string `json:"record,omitempty"`
 	// GPU is an address or a UUID, or empty when the report names none.
 	GPU  string `json:"gpu,omitempty"`
 	Text string `json:"text,omitempty"`
@@ -59,7 +61,11 @@ type Fault struct {
 // Seen is a fault that the agent found.
 func Seen(source Source, f gpu.Fault) Fault {
 	trigger := policy.Trigger{Xid: f.Xid, Advice: f.Advice, Kernel: string(f.Kernel)}
-	return Fault{Source: source, Trigger: trigger, GPU: string(f.GPU), Text: f.Text, At: f.At}
+	seen := Fault{Source: source, Trigger: trigger, GPU: string(f.GPU), Text: f.Text, At: f.At}
+	if source == FromKernel {
+		seen.Record = f.ID
+	}
+	return seen
 }
 
 // clean checks a fault that came as a signal, which anyone with access to Temporal can send.
@@ -74,7 +80,7 @@ func (f Fault) clean() (Fault, error) {
 		}
 		f.GPU = ids[0]
 	}
-	f.Text = words.Line(f.Text, maxTextBytes)
+	f.Text, f.Record = words.Line(f.Text, maxTextBytes), words.Line(f.Record, maxRecordBytes)
 	f.Trigger = policy.Trigger{
 		Xid: f.Trigger.Xid, Advice: f.Trigger.Advice, Kernel: words.Line(f.Trigger.Kernel, maxTextBytes), Alert: words.Line(f.Trigger.Alert, maxTextBytes),
 	}

@@ -34,7 +34,9 @@ type State struct {
 	NodeUID types.UID `json:"nodeUid,omitempty"`
 	// Inbox has yet to meet the policy.
 	Inbox []Fault `json:"inbox,omitempty"`
-	Signs []Sign  `json:"signs,omitempty"`
+	// Records are the latest lines of the kernel log. One that is read again may be dated otherwise.
+	Records []string `json:"records,omitempty"`
+	Signs   []Sign   `json:"signs,omitempty"`
 	// Pending calls for a recovery, which starts once none is Open, and not before NotBefore.
 	Pending   []Fault    `json:"pending,omitempty"`
 	NotBefore time.Time  `json:"notBefore,omitzero"`
@@ -88,8 +90,11 @@ type Verdict struct {
 // Receive puts a fault in the inbox.
 func (s *State) Receive(f Fault) error {
 	f, err := f.clean()
-	if err != nil {
+	if err != nil || slices.Contains(s.Records, f.Record) {
 		return err
+	}
+	if f.Record != "" {
+		s.Records = keepLast(append(s.Records, f.Record), maxFaults)
 	}
 	if f.Source.isSign() && len(s.Inbox) < maxFaults {
 		s.Inbox = append(s.Inbox, f) // unmerged: its order says whether it ended up firing
