@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -126,7 +127,14 @@ func rolloutSignalCommand(signal, short string) *cobra.Command {
 
 // rollouts lists the last run of each rollout.
 func (r remote) rollouts(ctx context.Context, limit int) ([]execution, error) {
-	return r.scan(ctx, fmt.Sprintf("WorkflowType = '%s' AND ExecutionStatus != 'ContinuedAsNew'", api.RolloutWorkflow), filter{limit: limit})
+	found, err := r.scan(ctx, fmt.Sprintf("WorkflowType = '%s' AND ExecutionStatus != 'ContinuedAsNew'", api.RolloutWorkflow), filter{limit: limit})
+	// For a moment the list may have both a run and the one that it continued as.
+	seen := map[string]bool{}
+	return slices.DeleteFunc(found, func(e execution) bool {
+		again := seen[e.id()]
+		seen[e.id()] = true
+		return again
+	}), err
 }
 
 // findRollout returns the latest run of the rollout that is named; without a name, of the only running one or else the latest.

@@ -136,9 +136,9 @@ func (s *State) Status(workflowID string) api.RolloutStatus {
 	}
 	status.Phase, status.Message = s.phase(), fmt.Sprintf("%d of %d nodes recovered", status.Recovered, status.Nodes)
 	if s.Failed > 0 {
-		var nodes []string
-		for _, failure := range s.Failures {
-			nodes = append(nodes, failure.Node)
+		nodes := make([]string, s.Failed) // those past the recorded ones are only counted
+		for i, failure := range s.Failures {
+			nodes[i] = failure.Node
 		}
 		status.Message += fmt.Sprintf("; %d failed: %s", s.Failed, words.List(nodes, 5))
 	}

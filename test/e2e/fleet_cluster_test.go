@@ -1,0 +1,137 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+)
+
+func TestAConditionThatStaysTrueOrFlapsIsOneRecovery(t *testing.T) {
+	s := newScene(t, setup{policy: withRules(conditionRule)})
+	pod := s.pod("work")
+
+	s.setHang(corev1.ConditionTrue)
+
+	r := s.awaitTriggered(1)
+	r.assertRecovers(pod)
+	assert.Equal(t, "Condition GPUHang is True: a ring timed out", r.status().Reason)
+	s.await("the fault's workflow to hear of the end", func() error {
+		state := s.temporalCLI("workflow", "query", "--workflow-id", s.faultsWorkflow().id, "--name", "state")
+		return unless(strings.Contains(state, `"covers"`), "its state is %s", state)
+	})
+	require.NoError(t, s.worker.Restart(s.ctx))
+	s.assertRecoveriesStayAt(1)
+
+	for flaps := range 2 {
+		s.setHang(corev1.ConditionFalse)
+		time.Sleep(time.Second) // a transition's time is in seconds
+		s.setHang(corev1.ConditionTrue)
+		s.awaitVerdict("flapping", flaps+1)
+	}
+	s.assertRecoveriesStayAt(1)
+
+	// While nothing that matters changes, neither server hears from the triggers.
+	events, calls := len(s.faultsWorkflow().history().GetEvents()), len(s.requests(func(bed.Request) bool { return true }))
+	edit(s, s.node, func(node *corev1.Node) { node.Labels["team"] = "other" })
+	time.Sleep(aWhile)
+	assert.Len(t, s.faultsWorkflow().history().GetEvents(), events)
+	assert.Empty(t, s.requests(func(r bed.Request) bool { calls--; return calls < 0 && r.Verb != "watch" }))
+}
+
+const wedgedRule = "{name: wedged, when: {deviceTaint: health-xpumd-gpu.wedged}, methods: [flr]}"
+
+// wedgeSecondGPU publishes the GPUs as Intel's driver does when one is wedged.
+func (s *scene) wedgeSecondGPU() *resourcev1.ResourceSlice {
+	s.t.Helper()
+	slice := bed.Slice(draDriver, s.node.Name, s.host.GPUs()...)
+	slice.Spec.Devices[1].Taints = []resourcev1.DeviceTaint{{Key: "health-xpumd-gpu.wedged", Effect: resourcev1.DeviceTaintEffectNoSchedule}}
+	return create(s, slice)
+}
+
+func TestADeviceTaintRecoversItsOwnGPU(t *testing.T) {
+	s := newScene(t, setup{policy: withRules(wedgedRule)})
+
+	slice := s.wedgeSecondGPU()
+
+	r := s.awaitTriggered(1)
+	r.awaitPhase(api.PhaseVerifying)
+	edit(s, slice, func(slice *resourcev1.ResourceSlice) { slice.Spec.Devices[1].Taints = nil })
+	r.ends(completed)
+	require.Len(t, s.host.Resets(), 1)
+	assert.Equal(t, fakehost.GPU1, s.host.Resets()[0].Address)
+}
+
+func TestADeviceTaintThatStaysDoesNotLoop(t *testing.T) {
+	s := newScene(t, setup{policy: quickVerdicts + "\n" + withRules(wedgedRule)})
+
+	s.wedgeSecondGPU()
+
+	assert.Contains(t, s.awaitTriggered(1).ends(failed), "its driver still taints")
+	s.cliOK("release", s.node.Name)
+	require.NoError(t, s.worker.Restart(s.ctx))
+	s.assertRecoveriesStayAt(1)
+}
+
+func TestTriggersFollowThePolicyAndTheOptOutLabel(t *testing.T) {
+	s := newScene(t, setup{policy: "rules: []"})
+	s.setHang(corev1.ConditionTrue)
+	time.Sleep(time.Second)
+	assert.Zero(t, s.countWorkflows(), "a fault that no rule answers reached Temporal")
+
+	s.file("policy.yaml", withRules("{name: hang, when: {nodeCondition: GPUHang}, gpus: [all], action: report}"))
+	assert.Contains(t, s.awaitEvents("GPUFaultReported", 1)[0], "Rule hang only reports it")
+
+	edit(s, s.node, func(node *corev1.Node) { node.Labels[api.LabelOptOut] = "true" })
+	s.file("policy.yaml", withRules(conditionRule, xidRule))
+	s.logXid(fakehost.GPU1, 119)
+	s.awaitVerdict("opted-out", 1)
+	s.assertRecoveriesStayAt(0)
+
+	s.file("policy.yaml", "rules: [{name: hang, wen: {}}]")
+	s.awaitMetricLine("gpu_recovery_policy_valid 0")
+	s.await("the event", func() error {
+		events, err := s.Cluster.Client.CoreV1().Events("").List(s.ctx, metav1.ListOptions{FieldSelector: "reason=PolicyInvalid"})
+		require.NoError(t, err)
+		return unless(slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, `"wen"`) }), "there are %v", events.Items)
+	})
+
+	// The last good policy is still in force.
+	edit(s, s.node, func(node *corev1.Node) { delete(node.Labels, api.LabelOptOut) })
+	s.awaitTriggered(1).assertRecovers()
+	s.file("policy.yaml", "rules: []")
+	s.awaitMetricLine("gpu_recovery_policy_valid 1")
+}
+
+func TestARecoveryThatFailsUnattendedSaysSoAndDoesNotLoop(t *testing.T) {
+	s := newScene(t, setup{policy: withRules("{name: hang, when: {nodeCondition: GPUHang}, gpus: ['0000:01:00.0']}")})
+
+	s.setHang(corev1.ConditionTrue)
+
+	assert.Contains(t, s.awaitEvents("GPUFaultNotRecovered", 1)[0], "this node has no GPU 0000:01:00.0")
+	s.assertRecoveriesStayAt(1)
+}
+
+func TestWhatATerminatedRecoverysResetCausedIsDropped(t *testing.T) {
+	s := newScene(t, setup{policy: withRules(xidRule)})
+	s.awaitKernelWatch()
+	r := s.hangReset()
+	s.logXid(fakehost.GPU0, 119)
+
+	r.terminate()
+	time.Sleep(time.Second)
+	s.host.FinishResets()
+
+	s.awaitVerdict("covered", 1)
+	assert.Len(t, s.pastRecoveries(), 1)
+}

@@ -1,0 +1,132 @@
+package workflows
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/triage"
+)
+
+// faultSaga is one node whose recoveries take ten minutes, and reset what they were asked to.
+type faultSaga struct {
+	*saga
+	mu          sync.Mutex
+	standing    []triage.Fault
+	started     []api.Request
+	endsAt      time.Duration
+	quarantines []string
+}
+
+func newFaultSaga(t *testing.T) *faultSaga {
+	p, err := policy.Parse([]byte(`rules:
+- {name: quick, when: {xid: 119}, limit: {runs: 2, per: 1h}}
+- {name: slow, when: {xid: 48}, limit: {runs: 1, per: 24h}}
+- {name: hang, when: {nodeCondition: GPUHang}, gpus: [all]}`))
+	require.NoError(t, err)
+	s := &faultSaga{saga: newSaga(t)}
+	s.recovery = func(ctx workflow.Context, r api.Request) error {
+		s.mu.Lock()
+		s.started, s.endsAt = append(s.started, r), s.elapsed()+10*time.Minute
+		s.mu.Unlock()
+		return workflow.Sleep(ctx, 10*time.Minute)
+	}
+	s.activities["ViewFaults"] = func(in activities.ViewInput) (triage.View, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return triage.View{NodeUID: "uid", Standing: s.standing, Rules: triage.Match(p, append(in.Triggers, triage.Triggers(s.standing)...))}, nil
+	}
+	s.activities["AwaitOutcome"] = func(ctx context.Context, _ marks.Owner) (outcome.Outcome, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		end := s.began.Add(s.endsAt)
+		reset := &outcome.Reset{GPUs: s.started[len(s.started)-1].GPUs, From: end.Add(-time.Minute), Until: end}
+		return outcome.Outcome{}, s.answerAt(ctx, s.endsAt, outcome.Outcome{Phase: api.PhaseRecovered, EndedAt: end, Reset: reset})
+	}
+	s.activities["Quarantine"] = func(in activities.QuarantineInput) (bool, error) {
+		s.quarantines = append(s.quarantines, in.Reason)
+		return true, nil
+	}
+	return s
+}
+
+func (s *faultSaga) xid(when time.Duration, xid int, address string) triage.Fault {
+	return triage.Fault{Source: triage.FromKernel, Trigger: policy.Trigger{Xid: xid}, GPU: address, At: s.began.Add(when), Text: "the line"}
+}
+
+func (s *faultSaga) xidAt(when time.Duration, xid int, address string) {
+	s.at(when, func() { s.signal(names.SignalFault, s.xid(when, xid, address)) })
+}
+
+func (s *faultSaga) run(first ...triage.Fault) {
+	require.NoError(s.t, s.play(names.FaultsWorkflow, func() []any { return []any{&triage.State{}} }, triage.State{Node: "n", Inbox: first}))
+}
+
+const faultyGPU, otherFaultyGPU = "0000:3b:00.0", "0000:af:00.0"
+
+func TestLimitsOutliveEachContinueAsNew(t *testing.T) {
+	s := newFaultSaga(t)
+	for hour := range time.Duration(20) {
+		s.xidAt(hour*time.Hour+20*time.Minute, 119, faultyGPU)
+		s.renewAt(hour*time.Hour+50*time.Minute, names.SignalLook, nil)
+	}
+	s.xidAt(21*time.Hour, 48, faultyGPU)
+
+	s.run(s.xid(0, 48, faultyGPU))
+
+	assert.Equal(t, 21, s.runs)
+	assert.Len(t, s.started, 21)
+	assert.Equal(t, api.Request{Node: "n", GPUs: []string{faultyGPU}, Method: api.MethodAuto, Reason: "the line", Rule: "slow"}, s.started[0])
+	assert.Equal(t, []string{"rule slow has reached its limit of 1 recoveries in 24h, and the fault is back: the line"}, s.quarantines)
+}
+
+func TestARecoveryAndTheFaultsBehindItOutliveAContinueAsNew(t *testing.T) {
+	s := newFaultSaga(t)
+	s.xidAt(time.Minute, 119, faultyGPU)
+	s.xidAt(2*time.Minute, 119, otherFaultyGPU)
+	s.renewAt(3*time.Minute, names.SignalLook, nil)
+	s.at(9*time.Minute, func() { assert.Len(t, s.started, 1) })
+
+	s.run(s.xid(0, 119, faultyGPU))
+
+	require.Len(t, s.started, 2)
+	assert.Equal(t, []string{otherFaultyGPU}, s.started[1].GPUs)
+	assert.InDelta(t, 80, s.elapsed().Minutes(), 1, "it ends when its last recovery leaves the rule's window")
+}
+
+func TestAConditionIsRememberedForAsLongAsItStands(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	s := newFaultSaga(t)
+	s.standing = []triage.Fault{{Source: triage.FromCondition, Trigger: policy.Trigger{NodeCondition: "GPUHang"}}}
+	s.at(year, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.standing = nil // and no worker says so
+	})
+
+	s.run()
+
+	assert.Len(t, s.started, 1)
+	assert.Greater(t, s.runs, 1)
+	assert.WithinRange(t, s.env.Now(), s.began.Add(year), s.began.Add(year+7*time.Hour))
+}
+
+func TestAFaultThatNoRuleAnswersLeavesNothingBehind(t *testing.T) {
+	s := newFaultSaga(t)
+
+	s.run(s.xid(0, 13, faultyGPU))
+
+	assert.Empty(t, s.started)
+	assert.Less(t, s.elapsed(), time.Second)
+}

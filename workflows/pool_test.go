@@ -1,0 +1,141 @@
+package workflows
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/mock"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+)
+
+// poolSaga is a pool whose recoveries hold their slots for ten minutes.
+type poolSaga struct {
+	*saga
+	mu     sync.Mutex
+	limits pool.Limits
+	// opensAt is when the maintenance window does.
+	opensAt time.Duration
+	ending  pool.Ending
+	// granted has the minute at which each node got its slot.
+	granted   map[string]int
+	announced []string
+}
+
+func newPoolSaga(t *testing.T, limits pool.Limits) *poolSaga {
+	s := &poolSaga{saga: newSaga(t), limits: limits, ending: pool.Recovered, granted: map[string]int{}}
+	s.activities["MeasurePool"] = func(string) (pool.Limits, error) {
+		limits := s.limits
+		if s.elapsed() < s.opensAt {
+			limits.OpensAt = s.began.Add(s.opensAt)
+		}
+		return limits, nil
+	}
+	s.activities["AwaitPoolChange"] = func(ctx context.Context, in activities.PoolWatch) ([]pool.Ticket, error) {
+		if in.Known.OpensAt.IsZero() {
+			return nil, s.answerAt(ctx, 1000*time.Hour, nil)
+		}
+		return nil, s.answerAt(ctx, s.opensAt, nil)
+	}
+	s.activities["AwaitRecoveryEnd"] = func(ctx context.Context, ticket pool.Ticket) (pool.Ending, error) {
+		return "", s.answerAt(ctx, time.Duration(s.grant(ticket.Node)+10)*time.Minute, s.ending)
+	}
+	s.activities["Announce"] = func(a activities.Announcement) error {
+		s.announced = append(s.announced, a.Event.Message)
+		return nil
+	}
+	s.prepare = func() {
+		s.env.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, names.SignalSlot, mock.Anything).Return(nil).Maybe()
+	}
+	return s
+}
+
+func (s *poolSaga) grant(node string) (minute int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, has := s.granted[node]; !has {
+		s.granted[node] = int(s.elapsed().Minutes())
+	}
+	return s.granted[node]
+}
+
+func (s *poolSaga) joinAt(minute time.Duration, ticket pool.Ticket) {
+	ticket.WorkflowID, ticket.Run = "recover-"+ticket.Node, "run-"+ticket.Node
+	s.at(minute*time.Minute, func() { s.signal(names.SignalJoin, ticket) })
+}
+
+func (s *poolSaga) renewAtMinute(minute time.Duration) {
+	s.renewAt(minute*time.Minute, names.SignalStall, pool.Ticket{})
+}
+
+// runFor ends with a cancel, since a pool never ends by itself.
+func (s *poolSaga) runFor(d time.Duration) {
+	s.at(d, func() { s.env.CancelWorkflow() })
+	err := s.play(names.PoolWorkflow, func() []any { return []any{&pool.State{}} }, pool.State{Name: "p"})
+	require.True(s.t, temporal.IsCanceledError(err), "%v", err)
+}
+
+func TestAPoolServesInOrderThroughEachContinueAsNew(t *testing.T) {
+	s := newPoolSaga(t, pool.Limits{Concurrent: 2, Unavailable: 2})
+	for i := range time.Duration(5) {
+		s.joinAt(i+1, pool.Ticket{Node: fmt.Sprint("n", int(i))})
+	}
+	s.renewAtMinute(7)
+	s.renewAtMinute(15)
+
+	s.runFor(time.Hour)
+
+	assert.Equal(t, 3, s.runs)
+	assert.Equal(t, map[string]int{"n0": 1, "n1": 2, "n2": 11, "n3": 12, "n4": 21}, s.granted)
+}
+
+func TestAPoolsBreakerHoldsUntilItIsResumed(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limits pool.Limits
+		says   string
+		want   map[string]int
+	}{
+		"a storm":           {pool.Limits{StormNodes: 3, StormPer: 10 * time.Minute}, "3 nodes faulted within 10m", map[string]int{"a": 1, "b": 600, "c": 610}},
+		"failures in a row": {pool.Limits{Failures: 2}, "2 recoveries in a row failed", map[string]int{"a": 1, "b": 11, "c": 600}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tc.limits.Concurrent, tc.limits.Unavailable = 1, 1
+			s := newPoolSaga(t, tc.limits)
+			s.ending = pool.Failed
+			s.joinAt(1, pool.Ticket{Node: "a", Fault: true, Unattended: true})
+			s.joinAt(2, pool.Ticket{Node: "b", Fault: true, Unattended: true})
+			s.renewAtMinute(3)
+			s.joinAt(4, pool.Ticket{Node: "c", Fault: true, Unattended: true})
+			s.renewAtMinute(15)
+			s.renewAtMinute(60)
+			s.at(10*time.Hour, func() { s.signal(api.SignalResume, nil) })
+
+			s.runFor(11 * time.Hour)
+
+			assert.Equal(t, tc.want, s.granted)
+			require.Len(t, s.announced, 1)
+			assert.Contains(t, s.announced[0], tc.says)
+		})
+	}
+}
+
+func TestAClosedWindowHoldsBackOnlyWhatKeepsToIt(t *testing.T) {
+	s := newPoolSaga(t, pool.Limits{Concurrent: 1, Unavailable: 1})
+	s.opensAt = 8 * time.Hour
+	s.joinAt(1, pool.Ticket{Node: "by-rule", Windowed: true})
+	s.joinAt(2, pool.Ticket{Node: "by-hand"})
+	s.renewAtMinute(60)
+
+	s.runFor(9 * time.Hour)
+
+	assert.Equal(t, map[string]int{"by-hand": 2, "by-rule": 480}, s.granted)
+}
