@@ -17,7 +17,9 @@ import (
 // Event is a Kubernetes event.
 type Event struct {
 	// Key makes it unique: an activity that runs twice leaves one event.
-	Key     string `json:"key"`
+	Key string `json:"key"`
+	// Serial, where a run has several events of one reason, makes lists show them in order.
+	Serial  int64  `json:"serial,omitempty"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 	Warning bool   `json:"warning,omitempty"`
@@ -39,7 +41,7 @@ func (c *Client) Record(ctx context.Context, about corev1.ObjectReference, e Eve
 		namespace = metav1.NamespaceDefault // where Kubernetes keeps the events of nodes
 	}
 	_, err := c.api.CoreV1().Events(namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("gpu-recovery.%x", sum[:12])},
+		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("gpu-recovery.%012x.%x", e.Serial, sum[:12])},
 		InvolvedObject: about, Source: corev1.EventSource{Component: "gpu-recovery"},
 		Type: kind, Reason: e.Reason, Message: words.Line(e.Message, blocker.MaxMessageBytes),
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
