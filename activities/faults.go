@@ -47,10 +47,9 @@ func (c *Cluster) ViewFaults(ctx context.Context, in ViewInput) (triage.View, er
 	view.Standing = triage.Standing(p, node, triage.Tainted(p, watch.Cached().Slices)[in.Node])
 	view.Rules = triage.Match(p, append(triage.Triggers(view.Standing), in.Triggers...))
 
-	// Unlike a list of workflows, the guard is never behind.
-	guard, err := c.Temporal.DescribeWorkflowExecution(ctx, names.GuardID(in.Node), "")
-	if parent := guard.GetWorkflowExecutionInfo().GetParentExecution(); parent != nil {
+	guard, err := c.latestGuard(ctx, in.Node)
+	if parent := guard.GetParentExecution(); parent != nil {
 		view.Holder = marks.Owner{Node: in.Node, WorkflowID: parent.GetWorkflowId(), Run: parent.GetRunId()}
 	}
-	return view, unlessUnknown(err)
+	return view, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
@@ -46,12 +47,20 @@ func (c *Cluster) lastWords(ctx context.Context, owner marks.Owner) (api.Status,
 	if err != nil {
 		activity.GetLogger(ctx).Warn("What a recovery had done before it was cut off is not known", "recovery", owner.WorkflowID, "error", err)
 	}
-	described, err := c.Temporal.DescribeWorkflowExecution(ctx, names.GuardID(owner.Node), "")
-	guard := described.GetWorkflowExecutionInfo()
+	guard, err := c.latestGuard(ctx, owner.Node)
 	if status.EndedAt = c.Clock.Now().UTC(); guard.GetParentExecution().GetRunId() == owner.Run && guard.GetCloseTime() != nil {
 		status.EndedAt = guard.GetCloseTime().AsTime()
 	}
-	return status, unlessUnknown(err)
+	return status, err
+}
+
+// latestGuard returns a node's guard, open or closed, or nil. Unlike a list of workflows, it is never behind.
+func (c *Cluster) latestGuard(ctx context.Context, node string) (*workflowpb.WorkflowExecutionInfo, error) {
+	described, err := c.Temporal.DescribeWorkflow(ctx, names.GuardID(node), "")
+	if err != nil {
+		return nil, unlessUnknown(err)
+	}
+	return described.RawResponse.GetWorkflowExecutionInfo(), nil
 }
 
 func (c *Cluster) queryStatus(ctx context.Context, owner marks.Owner) (status api.Status, err error) {

@@ -77,9 +77,9 @@ const faultyGPU, otherFaultyGPU = "0000:3b:00.0", "0000:af:00.0"
 
 func TestLimitsOutliveEachContinueAsNew(t *testing.T) {
 	s := newFaultSaga(t)
-	for hour := range time.Duration(20) {
-		s.xidAt(hour*time.Hour+20*time.Minute, 119, faultyGPU)
-		s.renewAt(hour*time.Hour+50*time.Minute, names.SignalLook, nil)
+	for hour := time.Duration(0); hour < 20*time.Hour; hour += time.Hour {
+		s.xidAt(hour+20*time.Minute, 119, faultyGPU)
+		s.renewAt(hour+50*time.Minute, names.SignalLook, nil)
 	}
 	s.xidAt(21*time.Hour, 48, faultyGPU)
 

@@ -68,13 +68,13 @@ func (s *poolSaga) grant(node string) (minute int) {
 	return s.granted[node]
 }
 
-func (s *poolSaga) joinAt(minute time.Duration, ticket pool.Ticket) {
+func (s *poolSaga) joinAt(minute int, ticket pool.Ticket) {
 	ticket.WorkflowID, ticket.Run = "recover-"+ticket.Node, "run-"+ticket.Node
-	s.at(minute*time.Minute, func() { s.signal(names.SignalJoin, ticket) })
+	s.at(time.Duration(minute)*time.Minute, func() { s.signal(names.SignalJoin, ticket) })
 }
 
-func (s *poolSaga) renewAtMinute(minute time.Duration) {
-	s.renewAt(minute*time.Minute, names.SignalStall, pool.Ticket{})
+func (s *poolSaga) renewAtMinute(minute int) {
+	s.renewAt(time.Duration(minute)*time.Minute, names.SignalStall, pool.Ticket{})
 }
 
 // runFor ends with a cancel, since a pool never ends by itself.
@@ -86,8 +86,8 @@ func (s *poolSaga) runFor(d time.Duration) {
 
 func TestAPoolServesInOrderThroughEachContinueAsNew(t *testing.T) {
 	s := newPoolSaga(t, pool.Limits{Concurrent: 2, Unavailable: 2})
-	for i := range time.Duration(5) {
-		s.joinAt(i+1, pool.Ticket{Node: fmt.Sprint("n", int(i))})
+	for i := range 5 {
+		s.joinAt(i+1, pool.Ticket{Node: fmt.Sprint("n", i)})
 	}
 	s.renewAtMinute(7)
 	s.renewAtMinute(15)
