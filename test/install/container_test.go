@@ -167,7 +167,7 @@ func (c *container) probe(ctx context.Context) (err error) {
 		switch {
 		case probe == nil || err != nil:
 		case probe.Exec != nil:
-			_, err = c.installation.run(probe.Exec.Command[0], c.localArgs(probe.Exec.Command[1:])...)
+			_, err = c.run(probe.Exec.Command[0], c.localArgs(probe.Exec.Command[1:])...)
 		case probe.GRPC != nil:
 			err = checkHealth(ctx, c.local(fmt.Sprintf(":%d", probe.GRPC.Port)), *probe.GRPC.Service)
 		default:

@@ -87,7 +87,7 @@ func TestWorkersSpreadAndTemporalAvoidsGPUNodes(t *testing.T) {
 	in.install("")
 
 	workers := in.pods(in.Name, "worker", 2)
-	assert.Equal(t, others, []string{workers[0].Spec.NodeName, workers[1].Spec.NodeName})
+	assert.ElementsMatch(t, others, []string{workers[0].Spec.NodeName, workers[1].Spec.NodeName})
 	assert.Contains(t, others, in.pods(in.Name, "temporal", 1)[0].Spec.NodeName)
 }
 
