@@ -10,8 +10,10 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/doctor"
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/offer"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -31,6 +33,7 @@ func (c *Cluster) ExamineCluster(ctx context.Context) (Examination, error) {
 		return exam, err
 	}
 	exam.Findings = append(exam.Findings, c.examineDRA(ctx))
+	exam.Findings = append(exam.Findings, c.examineClients(ctx)...)
 	marked, err := c.examineMarks(ctx)
 	exam.Findings, exam.GPUNodes = doctor.Merge(append(exam.Findings, marked...)), c.Kube.GPUNodes()
 	return exam, err
@@ -85,6 +88,19 @@ func (c *Cluster) examineDRA(ctx context.Context) doctor.Finding {
 		finding.Detail += "; a quarantine takes out the whole node, not one device"
 	}
 	return finding
+}
+
+func (c *Cluster) examineClients(ctx context.Context) (findings []doctor.Finding) {
+	for _, node := range c.Kube.GPUNodes() {
+		job := drain.Job{Owner: marks.Owner{Node: node}, PauseLabels: c.Policy.Current().Defaults.PauseLabels}
+		if snapshot, err := c.snapshot(ctx, job.Owner); err == nil && offer.Note(job, snapshot).ClientsShy {
+			findings = append(findings, doctor.Finding{
+				Check: "clients", Level: doctor.Warning, Nodes: []string{node}, Fix: tolerateHint,
+				Detail: "paused GPU clients can come back only after the taint is off, so work may land before the last checks",
+			})
+		}
+	}
+	return findings
 }
 
 func (c *Cluster) examineMarks(ctx context.Context) ([]doctor.Finding, error) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"go.temporal.io/sdk/activity"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -54,22 +55,26 @@ type ConfirmInput struct {
 	Job    drain.Job  `json:"job"`
 	Method api.Method `json:"method"`
 	Number int        `json:"number"`
-	// Allowed is how long the reset may take from now.
-	Allowed  time.Duration `json:"allowed"`
-	Unproven bool          `json:"unproven,omitempty"`
+	// Reset is recorded with a deadline: Allowed, from the last moment at which it may begin.
+	Reset   marks.Reset   `json:"reset"`
+	Allowed time.Duration `json:"allowed"`
 }
 
 // ConfirmDrained reads pods, claims and the taint from the API server itself, and
 // records on the node that a reset follows. A reflash needs only the record.
-func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) error {
+// It returns the time of those reads by Temporal's clock, so that no machine's skew matters.
+func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) (checkedAt time.Time, err error) {
+	began := c.Clock.Now()
 	owner, drained := in.Job.Owner, in.Method != api.MethodReflash
-	err := c.betweenUpgrades(ctx, owner, func(drain.Snapshot) error {
+	err = c.betweenUpgrades(ctx, owner, func(drain.Snapshot) error {
 		if drained {
 			if _, err := c.drain(ctx, in.Job, drain.Confirmed); err != nil {
 				return err
 			}
 		}
-		reset := marks.Reset{Deadline: c.Clock.Now().Add(in.Allowed), Devices: gpu.Select(in.Job.Devices, in.Job.Affected), Unproven: in.Unproven}
+		checkedAt = activity.GetInfo(ctx).StartedTime.Add(c.Clock.Since(began))
+		reset := in.Reset
+		reset.Deadline = checkedAt.Add(OrderFresh + in.Allowed).UTC()
 		return c.updateUnlessUpgrading(ctx, owner, func(node *corev1.Node) error {
 			if err := owner.Check(node); drained && err != nil {
 				return err
@@ -79,10 +84,10 @@ func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) error {
 		})
 	})
 	if err != nil {
-		return final(err)
+		return checkedAt, final(err)
 	}
 	c.noteLater(ctx, owner, strconv.Itoa(in.Number), "GPUResetting", fmt.Sprintf("Method %s on %s", in.Method, listGPUs(in.Job)))
-	return nil
+	return checkedAt, nil
 }
 
 func (c *Cluster) drain(ctx context.Context, job drain.Job, goal drain.Goal) (left blocker.Report, err error) {

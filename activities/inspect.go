@@ -29,6 +29,8 @@ type Settings struct {
 	Rule       policy.Rule     `json:"rule,omitzero"`
 	Approval   policy.Approval `json:"approval,omitzero"`
 	Searchable bool            `json:"searchable,omitempty"`
+	// Busy is set when another recovery had marked the node.
+	Busy bool `json:"busy,omitempty"`
 }
 
 // InspectNode pins the node, and resolves the request against the policy.
@@ -63,7 +65,7 @@ func (c *Cluster) InspectNode(ctx context.Context, r api.Request) (Settings, err
 	}
 	return Settings{
 		NodeUID: node.UID, Pool: p.PoolOf(node.Labels).Name, Drain: options,
-		Defaults: p.Defaults, Rule: rule, Approval: p.Approval, Searchable: c.Searchable.Load(),
+		Defaults: p.Defaults, Rule: rule, Approval: p.Approval, Searchable: c.Searchable.Load(), Busy: marks.Read(node) != nil,
 	}, nil
 }
 

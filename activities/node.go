@@ -17,8 +17,8 @@ const (
 	// The kernel announces neither a closed file nor a GPU that is well again.
 	hostRecheck = 500 * time.Millisecond
 	maxHolders  = 50
-	// orderFresh is how long the cluster's last check stays good for beginning a reset.
-	orderFresh = 5 * time.Second
+	// OrderFresh is how long the cluster's last check stays good for beginning a reset.
+	OrderFresh = 10 * time.Second
 	// The kernel has already waited for the device within the reset, so a silent one gets only this much more.
 	silentPatience = 10 * time.Second
 )
@@ -93,7 +93,7 @@ func (n *Node) AwaitHolders(ctx context.Context, in HoldersInput) ([]gpu.Holder,
 // Reset resets GPUs, once. A retry learns the outcome from the journal, and never begins one.
 func (n *Node) Reset(ctx context.Context, order gpu.Order) (gpu.Result, error) {
 	info := activity.GetInfo(ctx)
-	order.Stale = info.Attempt > 1 || info.StartedTime.Sub(info.ScheduledTime) > orderFresh
+	order.Stale = info.Attempt > 1 || info.StartedTime.Sub(order.CheckedAt) > OrderFresh
 	if order.Method != api.MethodReboot {
 		// An agent that is told to stop sees its reset through. Only a reboot needs it gone.
 		var cancel context.CancelFunc

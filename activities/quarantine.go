@@ -16,7 +16,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
-	"github.com/gpu-recovery/gpu-recovery/internal/offer"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -53,10 +52,10 @@ func (c *Cluster) Quarantine(ctx context.Context, in QuarantineInput) (bool, err
 	return true, nil
 }
 
-// quarantineDevices reports whether DeviceTaintRules now cover every way to get one of the GPUs.
+// quarantineDevices reports whether DeviceTaintRules now cover all the GPUs.
 func (c *Cluster) quarantineDevices(ctx context.Context, in QuarantineInput) bool {
 	snapshot, err := c.snapshot(ctx, in.Owner)
-	if err != nil || offer.ByPlugin(snapshot.Node) {
+	if err != nil {
 		return false
 	}
 	devices, complete := publishedAs(snapshot, in)

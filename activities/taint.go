@@ -9,10 +9,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/offer"
 )
+
+const tolerateHint = "Let their DaemonSets tolerate " + api.TaintInProgress + " (for the GPU Operator, under daemonsets.tolerations)."
 
 // TaintInput is the input of Taint.
 type TaintInput struct {
@@ -20,12 +24,14 @@ type TaintInput struct {
 	// RecordOnly marks the node without a taint, for a reflash.
 	RecordOnly bool   `json:"recordOnly,omitempty"`
 	Reason     string `json:"reason,omitempty"`
+	// Validates is set when a validation Job follows the reset.
+	Validates bool `json:"validates,omitempty"`
 }
 
 // TaintResult has the marks of another run, which must be cleared first, or else what the node offered.
 type TaintResult struct {
 	Other  *marks.Record `json:"other,omitempty"`
-	Before offer.Before  `json:"before"`
+	Before marks.Offer   `json:"before"`
 }
 
 // Taint takes the node out of scheduling. It lets a driver upgrade end first,
@@ -37,6 +43,9 @@ func (c *Cluster) Taint(ctx context.Context, in TaintInput) (TaintResult, error)
 		return c.updateUnlessUpgrading(ctx, owner, func(node *corev1.Node) error {
 			snapshot.Node = node
 			result.Before = offer.Note(in.Job, snapshot)
+			if in.Validates && !in.RecordOnly && result.Before.ClientsShy {
+				return &gpu.Refusal{Reason: "the validation Job needs the paused GPU clients back while the node is still tainted. " + tolerateHint}
+			}
 			result.Other = owner.Mark(node, !in.RecordOnly)
 			return nil
 		})

@@ -16,18 +16,18 @@ import (
 // OfferInput is the input of AwaitOffered and AwaitNodeReady.
 type OfferInput struct {
 	Job     drain.Job     `json:"job"`
-	Before  offer.Before  `json:"before"`
+	Before  marks.Offer   `json:"before"`
 	Timeout time.Duration `json:"timeout"`
 }
 
 // AwaitOffered waits until the cluster offers the GPUs as it did, and returns the last checks.
 func (c *Cluster) AwaitOffered(ctx context.Context, in OfferInput) ([]api.Check, error) {
-	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return in.Before.Check(in.Job, s) })
+	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return offer.Check(in.Before, in.Job, s) })
 }
 
 // AwaitNodeReady waits until the node is Ready in a new boot.
 func (c *Cluster) AwaitNodeReady(ctx context.Context, in OfferInput) ([]api.Check, error) {
-	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return []api.Check{in.Before.CheckRebooted(s.Node)} })
+	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return []api.Check{offer.CheckRebooted(in.Before, s.Node)} })
 }
 
 // RunValidation runs the policy's validation Job.

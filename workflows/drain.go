@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -24,7 +25,7 @@ func (r *recovery) mark(ctx workflow.Context, recordOnly bool) error {
 	options.WaitForCancellation = true // or the untaint could overtake it
 	for !r.tainted {
 		var result activities.TaintResult
-		input := activities.TaintInput{Job: r.job, RecordOnly: recordOnly, Reason: r.status.Reason}
+		input := activities.TaintInput{Job: r.job, RecordOnly: recordOnly, Reason: r.status.Reason, Validates: r.settings.Defaults.Validation != nil}
 		if err := r.doInTime(ctx, options, cluster.Taint, input, &result); err != nil {
 			return err
 		}
@@ -76,11 +77,13 @@ func (r *recovery) pause(ctx workflow.Context, summary string, labels []string) 
 }
 
 func (r *recovery) confirmDrained(ctx workflow.Context, rung gpu.Rung) error {
-	return r.untilForceSettles(ctx, "Check pods, claims and the taint once more", cluster.ConfirmDrained, func() any {
-		return activities.ConfirmInput{
-			Job: r.job, Method: rung.Method, Number: r.orders + 1,
-			Allowed: rung.Timeout + resetGrace, Unproven: r.validation() != nil,
-		}
+	defer r.finish(ctx)
+	reset := marks.Reset{
+		Devices: gpu.Select(r.job.Devices, r.job.Affected), Offered: r.before,
+		VerifyTimeout: time.Duration(r.settings.Defaults.VerifyTimeout), Unproven: r.validation() != nil,
+	}
+	return r.untilForceSettles(ctx, "Check pods, claims and the taint once more", cluster.ConfirmDrained, &r.checkedAt, func() any {
+		return activities.ConfirmInput{Job: r.job, Method: rung.Method, Number: r.orders + 1, Reset: reset, Allowed: rung.Timeout + resetGrace}
 	})
 }
 
@@ -99,13 +102,13 @@ func (r *recovery) drainForHands(ctx workflow.Context) error {
 }
 
 func (r *recovery) drainStep(ctx workflow.Context, summary string, activity any) error {
-	return r.untilForceSettles(ctx, summary, activity, func() any { return r.job })
+	var left blocker.Report
+	defer func() { r.show(ctx, left) }()
+	return r.untilForceSettles(ctx, summary, activity, &left, func() any { return r.job })
 }
 
 // untilForceSettles runs a step of the drain, and starts it afresh when a force signal changes the job.
-func (r *recovery) untilForceSettles(ctx workflow.Context, summary string, activity any, input func() any) error {
-	var left blocker.Report
-	defer func() { r.show(ctx, left) }()
+func (r *recovery) untilForceSettles(ctx workflow.Context, summary string, activity, result any, input func() any) error {
 	for {
 		force := r.job.Force
 		stepCtx, cancel := workflow.WithCancel(ctx)
@@ -118,7 +121,7 @@ func (r *recovery) untilForceSettles(ctx workflow.Context, summary string, activ
 			return err
 		}
 		if ended {
-			return step.Get(ctx, &left)
+			return step.Get(ctx, result)
 		}
 	}
 }

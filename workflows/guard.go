@@ -7,9 +7,11 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 )
 
 // unrecordedPatience is how long the agent is asked about a taint that has no record beside it.
@@ -66,11 +68,18 @@ func settleReset(ctx workflow.Context, record *marks.Record) (doubt string) {
 	case attempt.Outcome != api.OutcomeDone || record.Reset == nil || record.Reset.Unproven:
 		return doubtAfter(*attempt)
 	}
-	input := activities.VerifyInput{Before: record.Reset.Devices, Timeout: verifyTimeout}
-	if attempt.Method == api.MethodReboot {
-		input.Timeout = restartTimeout
+	return checkOnBehalf(ctx, record, *attempt)
+}
+
+// checkOnBehalf verifies a reset just as its recovery would have.
+func checkOnBehalf(ctx workflow.Context, record *marks.Record, attempt api.Attempt) (doubt string) {
+	reset, affected := record.Reset, gpu.Addresses(record.Reset.Devices)
+	r := &recovery{
+		job: drain.Job{Owner: record.Owner, Devices: reset.Devices, Affected: affected}, before: reset.Offered,
+		status:  api.Status{Phase: api.PhaseVerifying, Node: record.Node, Affected: gpu.Strings(affected), Attempts: []api.Attempt{attempt}},
+		tainted: attempt.Method != api.MethodReflash, doubt: doubtAfter(attempt),
 	}
-	var checks []api.Check
-	err = execute(ctx, onAgent(record.Node, "Verify", input.Timeout+verifyGrace), agent.Verify, input).Get(ctx, &checks)
-	return doubtAfterChecks(attempt.Method, checks, err)
+	r.settings.Defaults.VerifyTimeout = policy.Duration(reset.VerifyTimeout)
+	_ = r.check(ctx, gpu.Rung{Method: attempt.Method}) // the steps that follow find a node that is gone by themselves
+	return r.doubt
 }

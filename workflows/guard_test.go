@@ -29,6 +29,10 @@ func TestWhatTheGuardDoesOnceItsRecoveryHasClosed(t *testing.T) {
 		{name: "no reset was sent", record: &marks.Record{Owner: owner}, want: []string{"Untaint"}},
 		{name: "the order never arrived", record: armed, want: []string{"Fence", "Untaint"}},
 		{name: "the reset worked", record: armed, attempt: done, want: []string{"Fence", "Verify", "Untaint"}},
+		{
+			name: "clients were paused", record: &marks.Record{Owner: owner, Reset: &marks.Reset{Offered: marks.Offer{Pausable: []string{"l"}, Clients: []string{"c"}}}},
+			attempt: done, want: []string{"Fence", "Verify", "ResumeClients", "AwaitOffered", "Untaint"},
+		},
 		{name: "the GPU is dead", record: armed, attempt: done, dead: true, want: []string{"Fence", "Verify", "Quarantine", "Untaint"}},
 		{name: "the reset hangs", record: armed, attempt: hung, want: []string{"Fence", "Quarantine", "Untaint"}},
 		{name: "the agent is silent", record: armed, fence: silent, want: []string{"Fence", "Quarantine", "Untaint"}},

@@ -18,55 +18,67 @@ const agentLate = 10 * time.Second
 // awaitHolders waits until no host process has an affected GPU open. No force overrides it.
 func (r *recovery) awaitHolders(ctx workflow.Context) error {
 	defer r.finish(ctx)
-	began, input := workflow.Now(ctx), activities.HoldersInput{GPUs: r.job.Affected}
-	for changes, silent := 0, false; ; changes++ {
-		options := onAgent(r.status.Node, "Wait until no process holds "+r.affected(), 0)
-		if !silent {
-			options.ScheduleToStartTimeout = agentLate
-		}
+	began := workflow.Now(ctx)
+	var known hostNews
+	for changes := 0; ; changes++ {
 		// Each change costs about three times the history of one progress report.
-		input.Quiet = blocker.Earliest(3*changes) - workflow.Now(ctx).Sub(began)
-		holders, err := r.watchHolders(ctx, options, input)
-		switch silent = isSilence(err); {
-		case silent:
-			input.Known = nil
-			r.show(ctx, blocker.Of(api.Blocker{
+		holders, err := r.watchHolders(ctx, known, blocker.Earliest(3*changes)-workflow.Now(ctx).Sub(began))
+		switch known = (hostNews{holders: holders}); {
+		case isSilence(err):
+			known.silence = []api.Blocker{{
 				Kind: api.BlockerAgent, Name: r.status.Node, Reason: "does not answer on task queue " + names.NodeQueue(r.status.Node),
 				Hint: "Check the agent's pod on the node. The recovery goes on when it is back.",
-			}))
+			}}
 		case err != nil || len(holders) == 0:
 			return err
-		default:
-			input.Known = holders
 		}
 	}
 }
 
-// watchHolders has the agent wait for a change. Meanwhile the cluster side names the known
-// holders' pods, evicts latecomers, and notices if the taint is taken away.
-func (r *recovery) watchHolders(ctx workflow.Context, options workflow.ActivityOptions, input activities.HoldersInput) ([]gpu.Holder, error) {
-	stepCtx, cancel := workflow.WithCancel(ctx)
+// hostNews is what was last heard from the agent: its holders, or nothing at all.
+type hostNews struct {
+	holders []gpu.Holder
+	silence []api.Blocker
+}
+
+// watchHolders has the agent wait until the holders differ from those known.
+func (r *recovery) watchHolders(ctx workflow.Context, known hostNews, quiet time.Duration) (holders []gpu.Holder, err error) {
+	ctx, cancel := workflow.WithCancel(ctx)
 	defer func() {
 		cancel()
 		r.stepsEnded = r.steps
 	}()
-	watch, force := r.start(stepCtx, options, agent.AwaitHolders, input), r.job.Force
-	keep, _ := workflow.NewFuture(ctx)
-	if len(input.Known) > 0 {
-		job := r.job
-		job.Holders = input.Known
-		keep = r.start(stepCtx, onCluster("Keep the node drained", 0), cluster.KeepDrained, job)
+	options := onAgent(r.status.Node, "Wait until no process holds "+r.affected(), 0)
+	if known.silence == nil {
+		options.ScheduleToStartTimeout = agentLate
 	}
-	forced := func() bool { return len(input.Known) > 0 && r.job.Force != force }
-	switch err := r.awaitInTime(ctx, false, func() bool { return watch.IsReady() || keep.IsReady() || forced() }); {
-	case err != nil:
-		return nil, err
-	case keep.IsReady():
-		return input.Known, keep.Get(ctx, nil)
-	case !watch.IsReady():
-		return input.Known, nil
+	watch := r.start(ctx, options, agent.AwaitHolders, activities.HoldersInput{GPUs: r.job.Affected, Known: known.holders, Quiet: quiet})
+	if len(known.holders)+len(known.silence) == 0 {
+		err = r.awaitInTime(ctx, false, watch.IsReady)
+	} else {
+		err = r.keepDrained(ctx, known, watch)
 	}
-	var holders []gpu.Holder
-	err := watch.Get(ctx, &holders)
+	if err == nil {
+		err = watch.Get(ctx, &holders)
+	}
 	return holders, err
+}
+
+// keepDrained runs beside a long watch. It reports the holders with their pods, evicts
+// latecomers, and notices if the taint or the node goes.
+func (r *recovery) keepDrained(ctx workflow.Context, known hostNews, watch workflow.Future) error {
+	for !watch.IsReady() {
+		job := r.job
+		job.Holders, job.Also = known.holders, known.silence
+		keepCtx, cancel := workflow.WithCancel(ctx)
+		keep := r.start(keepCtx, onCluster("Keep the node drained", 0), cluster.KeepDrained, job)
+		err := r.awaitInTime(ctx, false, func() bool { return watch.IsReady() || keep.IsReady() || r.job.Force != job.Force })
+		if err == nil && keep.IsReady() {
+			err = keep.Get(ctx, nil)
+		}
+		if cancel(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -51,6 +51,9 @@ func (r *recovery) indexNode(ctx workflow.Context) {
 		temporal.NewSearchAttributeKeyKeyword(api.SearchPool).ValueSet(r.status.Pool))
 }
 
+// resets is false under a rule that asks for hands.
+func (r *recovery) resets() bool { return r.settings.Rule.Action != policy.ActionQuarantine }
+
 // methods is what the agent may choose from.
 func (r *recovery) methods() []api.Method {
 	if r.request.Method == api.MethodAuto && len(r.settings.Rule.Methods) > 0 {
@@ -61,8 +64,8 @@ func (r *recovery) methods() []api.Method {
 
 // inspectGPUs pins the GPUs to addresses and finds the ladder, before any pod is touched.
 func (r *recovery) inspectGPUs(ctx workflow.Context) error {
-	if r.settings.Rule.Action == policy.ActionQuarantine {
-		return nil // nothing is reset, and such a node may have no agent or GPU left to ask
+	if !r.resets() {
+		return nil // such a node may have no agent or GPU left to ask
 	}
 	r.enter(ctx, api.PhaseInspecting, "Asking the node's agent")
 	asked := workflow.Now(ctx)
@@ -85,6 +88,12 @@ func (r *recovery) askInspection(ctx workflow.Context, gpus []string, methods []
 	node := r.request.Node
 	err := r.do(ctx, askAgent(node, "Inspect "+words.List(gpus, 3)), agent.InspectGPUs, activities.InspectInput{GPUs: gpus, Methods: methods}, &inspection)
 	return inspection, orAbsent(err, node)
+}
+
+// tryInspection keeps nothing of the answer, and leaves the status alone.
+func (r *recovery) tryInspection(ctx workflow.Context) error {
+	node, input := r.request.Node, activities.InspectInput{GPUs: r.request.GPUs, Methods: r.methods()}
+	return orAbsent(execute(ctx, askAgent(node, "Check the request while it is queued"), agent.InspectGPUs, input).Get(ctx, nil), node)
 }
 
 // orAbsent says what an agent's silence means.

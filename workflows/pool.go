@@ -3,7 +3,6 @@ package workflows
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.temporal.io/sdk/converter"
@@ -32,14 +31,12 @@ type slotKeeper struct {
 	// changed is set by whatever may let a queued recovery go ahead.
 	changed  bool
 	watching bool
-	// told is the last blocker sent to each queued run.
-	told map[string]api.Blocker
 	// sending counts what must be out before the run ends; inFlight, the signals that Temporal has.
 	sending, inFlight int
 }
 
 func runPool(ctx workflow.Context, state pool.State) error {
-	k := &slotKeeper{State: state, changed: true, told: map[string]api.Blocker{}}
+	k := &slotKeeper{State: state, changed: true}
 	if err := k.listen(ctx); err != nil {
 		return err
 	}
@@ -73,7 +70,7 @@ func isLong(ctx workflow.Context) bool {
 func (k *slotKeeper) listen(ctx workflow.Context) error {
 	onSignal(ctx, names.SignalJoin, "Sent by a recovery that wants a slot.", func(ctx workflow.Context, ticket pool.Ticket) {
 		switch k.changed = true; {
-		case slices.ContainsFunc(k.Slots, func(slot pool.Ticket) bool { return slot.Run == ticket.Run }):
+		case k.Holds(ticket):
 			k.tell(ctx, ticket, pool.Answer{Granted: true})
 		case !k.Join(ticket, workflow.Now(ctx)):
 			k.tell(ctx, ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
@@ -109,15 +106,11 @@ func (k *slotKeeper) admit(ctx workflow.Context) error {
 		k.announceTrip(ctx)
 	}
 	for _, ticket := range k.Admit(limits) {
-		delete(k.told, ticket.Run)
 		k.watchSlot(ctx, ticket)
 		k.tell(ctx, ticket, pool.Answer{Granted: true})
 	}
-	for _, ticket := range k.Queue {
-		if why := k.Blocker(ticket, limits); why != nil && *why != k.told[ticket.Run] {
-			k.told[ticket.Run] = *why
-			k.tell(ctx, ticket, pool.Answer{Blocker: why})
-		}
+	for _, ticket := range k.News(limits) {
+		k.tell(ctx, ticket, pool.Answer{Blocker: k.Blocker(ticket, limits)})
 	}
 	if len(k.Queue) > 0 && !k.watching {
 		k.watchLimits(ctx)
@@ -137,7 +130,7 @@ func (k *slotKeeper) tell(ctx workflow.Context, ticket pool.Ticket, answer pool.
 		k.inFlight++
 		err := workflow.SignalExternalWorkflow(ctx, ticket.WorkflowID, ticket.Run, names.SignalSlot, answer).Get(ctx, nil)
 		k.inFlight--
-		if err != nil && slices.Contains(k.Queue, ticket) {
+		if err != nil && k.Queued(ticket) {
 			k.leave(ticket, pool.Other)
 		}
 	})
@@ -161,7 +154,7 @@ func (k *slotKeeper) watchLimits(ctx workflow.Context) {
 		var closed []pool.Ticket
 		_ = watch.Get(ctx, &closed) // it ends with an error only when the pool is cancelled
 		for _, ticket := range closed {
-			if slices.Contains(k.Queue, ticket) {
+			if k.Queued(ticket) {
 				k.leave(ticket, pool.Other)
 			}
 		}
@@ -171,7 +164,6 @@ func (k *slotKeeper) watchLimits(ctx workflow.Context) {
 
 func (k *slotKeeper) leave(ticket pool.Ticket, ending pool.Ending) {
 	k.Leave(ticket, ending)
-	delete(k.told, ticket.Run)
 	k.changed = true
 }
 

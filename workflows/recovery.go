@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"encoding/json"
+	"time"
 
 	"go.temporal.io/sdk/workflow"
 
@@ -10,8 +11,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
-	"github.com/gpu-recovery/gpu-recovery/internal/offer"
-	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 )
 
 // run is the runbook.
@@ -27,7 +27,7 @@ func (r *recovery) run(ctx workflow.Context) (err error) {
 	}
 	// Deferred first: a taint write that timed out may still have landed.
 	defer func() { err = r.untaint(ctx, err) }() // quarantines first if a GPU is in doubt
-	if r.settings.Rule.Action == policy.ActionQuarantine {
+	if !r.resets() {
 		return r.drainForHands(ctx)
 	}
 	for _, rung := range r.inspection.Ladder {
@@ -65,7 +65,7 @@ type recovery struct {
 	settings   activities.Settings
 	inspection gpu.Inspection
 	job        drain.Job
-	before     offer.Before
+	before     marks.Offer
 	status     api.Status
 
 	// steps counts the activities started. Progress from one up to stepsEnded is out of date.
@@ -74,6 +74,7 @@ type recovery struct {
 	// lastReport is what blocked the drain when it timed out.
 	lastReport     blocker.Report
 	clock          *drainClock
+	checkedAt      time.Time
 	approved       bool
 	orders, stalls int
 

@@ -3,6 +3,7 @@ package workflows
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,7 +17,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
-	"github.com/gpu-recovery/gpu-recovery/internal/offer"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 )
 
@@ -26,9 +26,11 @@ func heldBy(budget, reason string) blocker.Report {
 	return blocker.NewReport([]api.Blocker{{Kind: api.BlockerBudget, Name: budget, Reason: reason}}, nil, 1)
 }
 
-func announced(s *stage) (reasons []string) {
+func stallEvents(s *stage) (reasons []string) {
 	for _, a := range inputsOf[activities.Announcement](s, "Announce") {
-		reasons = append(reasons, a.Event.Reason+" "+string(a.Notify))
+		if strings.HasPrefix(a.Event.Reason, "Drain") {
+			reasons = append(reasons, a.Event.Reason+" "+string(a.Notify))
+		}
 	}
 	return reasons
 }
@@ -36,7 +38,7 @@ func announced(s *stage) (reasons []string) {
 func TestTheStepsRunInTheRunbooksOrder(t *testing.T) {
 	s := newStage(t)
 	s.settings.Defaults.Validation = &policy.Validation{Image: "check"}
-	s.on("Taint").Return(activities.TaintResult{Before: offer.Before{
+	s.on("Taint").Return(activities.TaintResult{Before: marks.Offer{
 		Pausable: []string{marks.ClientLabels(nil)[0], marks.DRADriverLabel}, Clients: []string{"plugin"},
 	}}, nil)
 
@@ -72,7 +74,7 @@ func TestADrainBlockedForAWeekKeepsItsHistorySmall(t *testing.T) {
 	assert.Empty(t, failure)
 	assert.Equal(t, 7*day, s.started("Reset")[0].at)
 	assert.Less(t, s.events, 500)
-	assert.ElementsMatch(t, []string{"DrainTakingTooLong stalled", "DrainBlockedByPDB ", "DrainTakingTooLong ", "DrainBlockedByPDB ", "GPUResetDone "}, announced(s))
+	assert.ElementsMatch(t, []string{"DrainTakingTooLong stalled", "DrainBlockedByPDB ", "DrainTakingTooLong ", "DrainBlockedByPDB "}, stallEvents(s))
 	assert.Equal(t, 5*time.Minute, s.started("Announce")[0].at)
 }
 
@@ -164,6 +166,19 @@ func TestTheLadderIsClimbedUnderOneTaintAndWidensTheDrain(t *testing.T) {
 	assert.Equal(t, []api.Scope{api.ScopeDevice, api.ScopeNode}, []api.Scope{jobs[1].Options.Scope, jobs[2].Options.Scope})
 }
 
+func TestAWiderDrainGetsTheDRADriverBackFirst(t *testing.T) {
+	for shy, want := range map[bool][]string{false: {"Reset", "ResumeClients", "Evict"}, true: {"Reset", "Quarantine", "ReadKernelLog"}} {
+		s := newStage(t)
+		s.settings.Drain.Scope, s.ladder = api.ScopeDevice, append(s.ladder, rung(api.MethodSBR, gpuA, gpuB))
+		s.on("Taint").Return(activities.TaintResult{Before: marks.Offer{Pausable: []string{marks.DRADriverLabel}, ClientsShy: shy}}, nil)
+		s.on("Reset").Return(resetEnds(api.OutcomeFailed)).Once()
+
+		s.recover()
+
+		assert.Equal(t, want, s.from("Reset")[:3])
+	}
+}
+
 func TestNothingIsTriedOverAResetThatMayStillRun(t *testing.T) {
 	for _, outcome := range []api.Outcome{api.OutcomeHung, api.OutcomeInterrupted} {
 		s := newStage(t)
@@ -203,7 +218,9 @@ func TestADeclinedOrderIsFollowedByAFreshCheckOfTheCluster(t *testing.T) {
 	assert.Empty(t, failure)
 	assert.Len(t, status.Attempts, 1)
 	assert.Len(t, s.started("ConfirmDrained"), 2)
-	assert.Equal(t, 2, inputsOf[gpu.Order](s, "Reset")[1].Number)
+	second := inputsOf[gpu.Order](s, "Reset")[1]
+	assert.Equal(t, 2, second.Number)
+	assert.WithinDuration(t, s.began, second.CheckedAt, 0, "the agent judges the order by the time that the check gave")
 }
 
 func TestAnEarlyApprovalDoesNotPassALaterGate(t *testing.T) {

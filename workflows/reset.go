@@ -8,10 +8,12 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
@@ -25,8 +27,10 @@ func (r *recovery) drainAndReset(ctx workflow.Context, rung gpu.Rung) error {
 		return err
 	}
 	defer r.startDrainClock(ctx)()
-	for pause := time.Second; ; pause *= 2 {
-		r.aimAt(rung)
+	for pause := time.Second; ; pause = min(2*pause, time.Hour) {
+		if err := r.widen(ctx, rung); err != nil {
+			return err
+		}
 		if err := r.prepare(ctx, rung); err != nil {
 			return err
 		}
@@ -38,6 +42,20 @@ func (r *recovery) drainAndReset(ctx workflow.Context, rung gpu.Rung) error {
 			return err
 		}
 	}
+}
+
+// widen aims the drain at a rung. If that moves more pods, they need the DRA driver back to give up their devices.
+func (r *recovery) widen(ctx workflow.Context, rung gpu.Rung) error {
+	affected, scope := len(r.job.Affected), r.job.Options.Scope
+	r.aimAt(rung)
+	movesMore := scope == api.ScopeDevice && (len(r.job.Affected) > affected || r.job.Options.Scope != scope)
+	switch {
+	case !r.tainted || !movesMore || !slices.Contains(r.before.Pausable, marks.DRADriverLabel):
+		return nil
+	case r.before.ClientsShy:
+		return fail(names.ErrRefused, "%s would move more pods, and the DRA driver that they need does not tolerate the taint", rung.Method)
+	}
+	return r.doInTime(ctx, onCluster("Resume the paused clients", 0), cluster.ResumeClients, activities.ResumeInput{Owner: r.job.Owner}, nil)
 }
 
 func (r *recovery) prepare(ctx workflow.Context, rung gpu.Rung) error {
@@ -63,7 +81,7 @@ func (r *recovery) reset(ctx workflow.Context, rung gpu.Rung) (declined string) 
 	options := onAgent(r.status.Node, fmt.Sprintf("Reset %s by %s", r.affected(), rung.Method), rung.Timeout+resetGrace)
 	err := r.do(uncancelled(ctx), options, agent.Reset, gpu.Order{
 		Run: r.job.Owner.Run, Number: r.orders, Method: rung.Method, Targets: r.inspection.Targets,
-		Affected: r.job.Affected, BootID: r.inspection.BootID, Timeout: rung.Timeout,
+		Affected: r.job.Affected, BootID: r.inspection.BootID, Timeout: rung.Timeout, CheckedAt: r.checkedAt,
 	}, &result)
 
 	r.refusal = nil
@@ -97,7 +115,7 @@ func (r *recovery) reconsider(ctx workflow.Context, rung *gpu.Rung, declined str
 	r.show(ctx, blocker.Of(api.Blocker{
 		Kind: api.BlockerAgent, Name: r.status.Node, Reason: "did not begin the reset: " + declined, Hint: "It is tried again by itself.",
 	}))
-	paused := workflow.NewTimer(ctx, min(pause, time.Hour))
+	paused := workflow.NewTimer(ctx, pause)
 	if err := r.awaitInTime(ctx, false, paused.IsReady); err != nil {
 		return err
 	}

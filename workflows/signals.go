@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"strconv"
+	"strings"
 
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
@@ -19,7 +20,8 @@ func (r *recovery) listen(ctx workflow.Context) (workflow.Context, error) {
 	onSignal(ctx, api.SignalApprove, "Pass the approval gate.", func(workflow.Context, converter.RawValue) { r.approved = true })
 	onSignal(ctx, api.SignalForce, `Delete the pods that budgets protect. With {"now":true}, also stop waiting for pods and claims.`, r.force)
 	onSignal(ctx, names.SignalProgress, "Sent by the recovery's own activities.", func(ctx workflow.Context, p activities.Progress) {
-		if step, _ := strconv.Atoi(p.ActivityID); step > r.stepsEnded {
+		number, isStep := strings.CutPrefix(p.ActivityID, stepPrefix)
+		if step, _ := strconv.Atoi(number); isStep && step > r.stepsEnded {
 			r.show(ctx, p.Report)
 		}
 	})

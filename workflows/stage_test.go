@@ -141,9 +141,10 @@ func (s *stage) succeedByDefault() {
 	s.on("AwaitHolders").Return([]gpu.Holder(nil), nil)
 	s.on("Reset").Return(resetEnds(api.OutcomeDone))
 	s.on("ReadMarks").Return((*marks.Record)(nil), nil)
+	s.on("ConfirmDrained").Return(s.began, nil)
 	s.on("Quarantine").Return(true, nil)
 	s.on("ReadKernelLog").Return([]string{"Xid 119"}, nil)
-	for _, name := range []string{"JoinPool", "PauseClients", "ResumeClients", "ConfirmDrained", "Announce", "Untaint"} {
+	for _, name := range []string{"JoinPool", "PauseClients", "ResumeClients", "Announce", "Untaint"} {
 		s.on(name).Return(nil)
 	}
 	for _, name := range []string{"Evict", "AwaitTermination", "AwaitClaimRelease", "LookAtDrain"} {

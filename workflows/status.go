@@ -29,10 +29,13 @@ func newRecovery(ctx workflow.Context) *recovery {
 	}
 }
 
+// stepPrefix keeps the steps' IDs apart from the numbers that the SDK gives other activities.
+const stepPrefix = "step-"
+
 // start begins a step whose progress shows in the status until finish.
 func (r *recovery) start(ctx workflow.Context, options workflow.ActivityOptions, activity, input any) workflow.Future {
 	r.steps++
-	options.ActivityID = strconv.Itoa(r.steps)
+	options.ActivityID = stepPrefix + strconv.Itoa(r.steps)
 	return execute(ctx, options, activity, input)
 }
 

@@ -28,6 +28,11 @@ func (r *recovery) awaitTurn(ctx workflow.Context) error {
 	r.indexNode(ctx)
 	// What can be approved before the queue is, so that a recovery does not sit on a slot meanwhile.
 	if first := r.methods()[0]; r.settings.Rule.Approve || r.isGated(first) {
+		if !r.settings.Busy {
+			if err := r.inspectGPUs(ctx); err != nil { // nobody should be asked to approve what cannot work
+				return err
+			}
+		}
 		if err := r.awaitApproval(ctx, first); err != nil {
 			return err
 		}
@@ -86,7 +91,20 @@ func (r *recovery) ticket() pool.Ticket {
 func (r *recovery) awaitSlot(ctx workflow.Context) error {
 	defer r.finish(ctx)
 	var answer pool.Answer
-	answered := func() bool { return answer.Granted || answer.Refusal != "" }
+	var hopeless error
+	answered := func() bool { return answer.Granted || answer.Refusal != "" || hopeless != nil }
+	heldByPool := func() bool { return answer.Blocker != nil && answer.Blocker.Kind == api.BlockerPool }
+	// A wrong GPU or a missing agent should not come to light only after a long queue. While
+	// another recovery has the node, the agent may rightly refuse, or be away in a reboot.
+	earlyCtx, cancel := workflow.WithCancel(ctx)
+	defer cancel()
+	workflow.Go(earlyCtx, func(ctx workflow.Context) {
+		if r.resets() && workflow.Await(ctx, heldByPool) == nil {
+			if err := r.tryInspection(ctx); heldByPool() && ctx.Err() == nil {
+				hopeless = err
+			}
+		}
+	})
 	onSignal(ctx, names.SignalSlot, "Sent by the recovery's pool.", func(ctx workflow.Context, news pool.Answer) {
 		if answered() {
 			return
@@ -104,10 +122,10 @@ func (r *recovery) awaitSlot(ctx workflow.Context) error {
 			return err
 		}
 	}
-	if !answer.Granted {
+	if answer.Refusal != "" {
 		return fail(names.ErrRefused, "%s", answer.Refusal)
 	}
-	return nil
+	return hopeless
 }
 
 // lockNode starts the guard. Temporal cancels it however this workflow closes, and it then cleans up.

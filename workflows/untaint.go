@@ -11,7 +11,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
-	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 )
 
 // diagnosisPatience is short: the kernel log is worth having, not worth waiting for.
@@ -42,7 +41,8 @@ func (r *recovery) untaint(steered workflow.Context, cause error) error {
 
 func (r *recovery) quarantine(ctx workflow.Context) error {
 	input := activities.QuarantineInput{Owner: r.job.Owner, Reason: r.doubt, GPUs: r.doubted}
-	if r.job.Options.Scope == api.ScopeDevice {
+	// Where a device plugin hands out GPUs too, no DeviceTaintRule would stop it.
+	if r.job.Options.Scope == api.ScopeDevice && len(r.job.Assigned) == 0 {
 		input.Devices = r.job.Devices
 	}
 	var exists bool
@@ -53,7 +53,7 @@ func (r *recovery) quarantine(ctx workflow.Context) error {
 		return fail(names.ErrNodeGone, "%v; %s", marks.ErrNodeGone, r.doubt)
 	}
 	kind := names.ErrNeedsHands
-	if r.settings.Rule.Action != policy.ActionQuarantine {
+	if r.resets() {
 		kind = names.ErrQuarantined
 		options := onAgent(r.status.Node, "Read the kernel log", diagnosisPatience)
 		if err := r.do(ctx, options, agent.ReadKernelLog, r.doubted, &r.status.KernelLog); err != nil {

@@ -33,6 +33,14 @@ func (r *recovery) verify(steered workflow.Context, rung gpu.Rung) error {
 	}
 	ctx := uncancelled(steered)
 	r.enter(ctx, api.PhaseVerifying, "")
+	if err := r.check(ctx, rung); err != nil || r.doubt == "" {
+		return err
+	}
+	return steered.Err()
+}
+
+// check runs each kind of check until one fails, and leaves the doubt that remains. Its only error is a node that is gone.
+func (r *recovery) check(ctx workflow.Context, rung gpu.Rung) error {
 	for _, step := range []func(workflow.Context, gpu.Rung) ([]api.Check, error){
 		r.awaitNodeReady,
 		r.checkOnHost,
@@ -49,7 +57,7 @@ func (r *recovery) verify(steered workflow.Context, rung gpu.Rung) error {
 		}
 		if doubt := doubtAfterChecks(rung.Method, checks, err); doubt != "" {
 			r.doubt = doubt
-			return steered.Err()
+			return nil
 		}
 	}
 	r.doubt = ""

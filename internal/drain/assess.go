@@ -27,14 +27,14 @@ type Assessment struct {
 	candidates []candidate
 	staying    []api.Staying
 	// pods block without being evicted.
-	pods      []api.Blocker
-	claims    []api.Blocker
-	processes []api.Blocker
+	pods   []api.Blocker
+	claims []api.Blocker
+	host   []api.Blocker
 }
 
 // Assess judges a snapshot whose node exists.
 func Assess(job Job, snapshot Snapshot, now time.Time) Assessment {
-	a := Assessment{node: job.Owner.Node}
+	a := Assessment{node: job.Owner.Node, host: slices.Clone(job.Also)}
 	holds := dra.NewMap(a.node, snapshot.Slices, job.Devices, job.Affected).Holds(snapshot.Claims)
 	rules, budgets := newClassifier(job, snapshot.Node, now), indexBudgets(snapshot.Budgets)
 	pods := slices.SortedFunc(slices.Values(snapshot.Pods), func(a, b *corev1.Pod) int {
@@ -58,7 +58,7 @@ func Assess(job Job, snapshot Snapshot, now time.Time) Assessment {
 	if len(job.Holders) > 0 {
 		names := NamesByUID(pods)
 		for _, holder := range job.Holders {
-			a.processes = append(a.processes, processBlocker(holder, names[holder.PodUID]))
+			a.host = append(a.host, processBlocker(holder, names[holder.PodUID]))
 		}
 	}
 	return a
@@ -69,7 +69,7 @@ func (a Assessment) podsLeft() int { return len(a.candidates) + len(a.pods) }
 // report names everything in the way. explain speaks for the pods that no budget is known to hold.
 func (a Assessment) report(explain func(*corev1.Pod) (reason, hint string)) blocker.Report {
 	byBudget, open := a.diagnoseBudgets()
-	others := slices.Concat(a.pods, a.claims, a.processes)
+	others := slices.Concat(a.pods, a.claims, a.host)
 	for _, pod := range open {
 		reason, hint := explain(pod)
 		others = append(others, api.Blocker{Kind: api.BlockerPod, Name: nameOf(pod), Reason: reason, Hint: hint})

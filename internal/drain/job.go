@@ -9,6 +9,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
@@ -30,6 +31,8 @@ type Job struct {
 	AssignedAt time.Time                `json:"assignedAt,omitzero"`
 	// Holders are reported beside the cluster's own blockers, with their pods named.
 	Holders []gpu.Holder `json:"holders,omitempty"`
+	// Also are reported as they are.
+	Also []api.Blocker `json:"also,omitempty"`
 
 	Force Force `json:"force,omitempty"`
 }

@@ -6,6 +6,9 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 )
 
+// MaxResetTimeout is the longest deadline that an agent takes.
+const MaxResetTimeout = 4 * time.Hour
+
 // Order asks the agent for one reset. Run and Number identify it in the journal.
 type Order struct {
 	Run    string `json:"run"`
@@ -19,6 +22,8 @@ type Order struct {
 	BootID  string        `json:"bootId"`
 	Timeout time.Duration `json:"timeout"`
 
+	// CheckedAt is when the cluster was last read, by Temporal's clock.
+	CheckedAt time.Time `json:"checkedAt"`
 	// Stale forbids beginning: the cluster was checked too long ago. The journal still answers.
 	Stale bool `json:"-"`
 }

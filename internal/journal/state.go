@@ -76,7 +76,7 @@ const (
 // Kinds lists the kinds in the order in which they are put back: each needs the ones before it.
 func Kinds() []Kind {
 	return []Kind{
-		KindSlotPower, KindRemoved, KindResetMethod, KindOverride, KindDriver,
+		KindSlotPower, KindResetMethod, KindRemoved, KindOverride, KindDriver,
 		KindVirtualFunctions, KindVirtualOverride, KindVirtualDriver, KindService, KindPersistence,
 	}
 }

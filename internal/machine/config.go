@@ -32,6 +32,8 @@ type Config struct {
 	// RebootCommand is a program of the host and its arguments.
 	RebootCommand      []string `json:"rebootCommand"`
 	PodResourcesSocket string   `json:"podResourcesSocket"`
+	// NVMLEvents is off by default: the watch holds the GPUs open, which stops an upgrade of the driver.
+	NVMLEvents bool `json:"nvmlEvents"`
 }
 
 var (

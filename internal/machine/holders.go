@@ -3,6 +3,7 @@ package machine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -44,10 +45,22 @@ func strangers(found []holder) []gpu.Holder {
 
 // stillInTheWay returns the agent's own charges that would spoil a plan.
 func stillInTheWay(found []holder, p plan) []gpu.Holder {
-	if slices.ContainsFunc(p.steps, func(s step) bool { return !s.byTool }) {
+	if p.unbinds() {
 		return withRole(found, rolePaused, rolePartner)
 	}
 	return withRole(found, rolePaused)
+}
+
+// checkPartners finds, before any drain, the holder that neither leaves nor suits the plan.
+func (m *Machine) checkPartners(ctx context.Context, p plan) error {
+	if !p.unbinds() {
+		return nil
+	}
+	found, _ := m.findHolders(ctx, p.reached.GPUs().Addresses()) // the wait for holders reports an error
+	if partners := withRole(found, rolePartner); len(partners) > 0 {
+		return fmt.Errorf("%s holds %s: list its service under services in the agent's configuration", partners[0].Command, partners[0].GPU)
+	}
+	return nil
 }
 
 func withRole(found []holder, roles ...role) []gpu.Holder {

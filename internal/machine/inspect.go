@@ -89,6 +89,9 @@ func (m *Machine) ladder(ctx context.Context, inv inventory, targets pci.Tree, m
 			continue
 		}
 		p, err := m.plan(ctx, inv, targets, method)
+		if err == nil {
+			err = m.checkPartners(ctx, p)
+		}
 		if err != nil {
 			reasons = append(reasons, fmt.Sprintf("%.32s: %v", method, err))
 			continue

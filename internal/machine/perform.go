@@ -25,8 +25,8 @@ func (m *Machine) perform(ctx context.Context, a *attempt) ending {
 		return ending{declined: "the node has rebooted since it was inspected"}
 	}
 	p, err := m.planOrder(ctx, inv, a.order)
-	if err != nil && m.isEscalation(a.order) {
-		return failed("", err) // an earlier rung has made this one impossible; the next may still work
+	if lost := len(inv.tree.At(a.order.Targets)) < len(a.order.Targets); err != nil && (lost || m.isEscalation(a.order)) {
+		return failed("", err) // the fault or an earlier rung has made this one impossible; the next may still work
 	}
 	if err != nil {
 		return ending{err: refuse("cannot reset by %s: %v", a.order.Method, err)}
@@ -54,8 +54,8 @@ func (m *Machine) isEscalation(order gpu.Order) bool {
 
 func (m *Machine) planOrder(ctx context.Context, inv inventory, order gpu.Order) (plan, error) {
 	ids := gpu.Strings(order.Targets)
-	if order.Method == api.MethodReboot && m.isEscalation(order) {
-		// A reboot is what is left for a GPU that an earlier rung has lost.
+	if order.Method == api.MethodReboot && len(inv.tree.At(order.Targets)) < len(order.Targets) {
+		// A reboot is what is left for a GPU that the kernel has lost since the inspection.
 		return m.plan(ctx, inv, inv.tree.GPUs().At(order.Targets), order.Method)
 	}
 	targets, err := inv.resolve(ids)

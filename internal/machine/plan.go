@@ -24,7 +24,6 @@ const (
 	// A GPU server can spend ten minutes in its firmware.
 	rebootTimeout  = 30 * time.Minute
 	reflashTimeout = 30 * time.Minute
-	maxTimeout     = 4 * time.Hour
 )
 
 // plan is how one method would be applied. Inspection and the reset use the
@@ -84,6 +83,10 @@ func (m *Machine) plan(ctx context.Context, inv inventory, targets pci.Tree, met
 	return p, nil
 }
 
+func (p plan) unbinds() bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool { return !s.byTool })
+}
+
 func (s step) covers(other step) bool {
 	return len(s.reached.At(other.reached.Addresses())) == len(other.reached)
 }
@@ -138,7 +141,7 @@ func timeoutOf(method api.Method, steps []step) time.Duration {
 	case slices.ContainsFunc(steps, func(s step) bool { return s.byTool }):
 		first = toolTimeout
 	}
-	return min(first+each*time.Duration(len(steps)-1), maxTimeout)
+	return min(first+each*time.Duration(len(steps)-1), gpu.MaxResetTimeout)
 }
 
 func describe(functions pci.Tree) string {

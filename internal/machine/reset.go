@@ -139,8 +139,8 @@ func validateOrder(order gpu.Order) error {
 		return fmt.Errorf("its number %d is out of range", order.Number)
 	case order.Method == api.MethodAuto || !slices.Contains(gpu.Methods(), order.Method):
 		return fmt.Errorf("%.32q is not one method", order.Method)
-	case order.Timeout <= 0 || order.Timeout > maxTimeout:
-		return fmt.Errorf("its timeout %s is not above zero and at most %s", order.Timeout, maxTimeout)
+	case order.Timeout <= 0 || order.Timeout > gpu.MaxResetTimeout:
+		return fmt.Errorf("its timeout %s is not above zero and at most %s", order.Timeout, gpu.MaxResetTimeout)
 	case len(order.Targets) == 0 || len(order.Targets) > gpu.MaxIDs || len(order.Affected) > gpu.MaxIDs:
 		return fmt.Errorf("it must name 1 to %d GPUs", gpu.MaxIDs)
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -120,7 +122,7 @@ func (m *Machine) putBack(c journal.Change, lost bool) error {
 	case journal.KindPersistence:
 		return m.resumePersistence(address)
 	default:
-		if err := m.awaitFunction(address, c.Kind == journal.KindRemoved, lost); err != nil {
+		if err := m.awaitFunction(address, c.Kind == journal.KindRemoved || c.Kind == journal.KindResetMethod, lost); err != nil {
 			return err
 		}
 		return m.putBackFunction(address, c)
@@ -130,7 +132,13 @@ func (m *Machine) putBack(c journal.Change, lost bool) error {
 func (m *Machine) putBackFunction(address gpu.Address, c journal.Change) error {
 	switch c.Kind {
 	case journal.KindResetMethod:
-		return m.ensure(address, pci.AttrResetMethod, c.Value)
+		err := m.ensure(address, pci.AttrResetMethod, c.Value)
+		if errors.Is(err, syscall.EINVAL) {
+			// The kernel listed "bus" before it found the card's other functions, and now refuses the name.
+			rest := slices.DeleteFunc(strings.Fields(c.Value), func(name string) bool { return name == "bus" })
+			return m.ensure(address, pci.AttrResetMethod, strings.Join(rest, " "))
+		}
+		return err
 	case journal.KindOverride, journal.KindVirtualOverride:
 		return m.ensure(address, pci.AttrDriverOverride, c.Value)
 	case journal.KindDriver, journal.KindVirtualDriver:

@@ -64,6 +64,9 @@ func (m *Machine) functionReset(card pci.Function, names ...string) (step, error
 	if i < 0 {
 		return step{}, fmt.Errorf("the reset_method of %s offers %q, not %q", card.Address, offered, names[0])
 	}
+	if strings.Fields(offered)[0] == names[i] {
+		return step{run: quiet(reset)}, nil // the kernel tries it first, and may not take the whole list back
+	}
 	return step{
 		changes: []journal.Change{{Kind: journal.KindResetMethod, Target: string(card.Address), Value: offered, GPU: card.Address}},
 		run: quiet(func() error {

@@ -118,9 +118,14 @@ func TestPersistenceIsOffForTheResetOnly(t *testing.T) {
 func TestFabricManagerMayHoldAGPUOnlyWhileTheToolResetsIt(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, fakehost.WithTools(), pairOf(fakehost.GPU{Vendor: fakehost.NVIDIA}))
+	inspectedBefore := n.order(api.MethodFLR, gpu0)
 	n.AddHolder(fakehost.Holder{Command: fakehost.FabricManager, GPU: gpu0})
+	assert.Contains(t, n.ends(inspectedBefore, api.OutcomeFailed).Output, "nv-fabricmanage")
+
+	_, err := n.agent.Inspect(t.Context(), []string{gpu0}, []api.Method{api.MethodFLR})
+	assert.ErrorContains(t, err, "nv-fabricmanage")
+	assert.Len(t, n.inspect(api.MethodAuto, gpu0).Ladder, 1)
 	n.recovers(api.MethodVendor, gpu0)
-	assert.Contains(t, n.ends(n.order(api.MethodFLR, gpu0), api.OutcomeFailed).Output, "nv-fabricmanage")
 	assert.Len(t, n.Resets(), 1)
 }
 

@@ -54,3 +54,6 @@ func (m *Machine) WatchNVML(ctx context.Context, report func(gpu.Fault)) {
 		report(fault)
 	}, func(err error) { m.log.Warn("Not watching NVML for now", "error", err) })
 }
+
+// WantsNVMLEvents reports whether the configuration asks for WatchNVML.
+func (m *Machine) WantsNVMLEvents() bool { return m.config.NVMLEvents }

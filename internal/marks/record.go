@@ -48,7 +48,10 @@ type Reset struct {
 	Deadline time.Time `json:"deadline"`
 	// Devices are the affected GPUs as they were before.
 	Devices []gpu.Device `json:"devices"`
-	// Unproven is set when the agent's checks alone cannot clear the GPUs.
+	Offered Offer        `json:"offered,omitzero"`
+	// VerifyTimeout is the policy's, or zero.
+	VerifyTimeout time.Duration `json:"verifyTimeout,omitempty"`
+	// Unproven is set when a validation Job is owed, which the guard does not run.
 	Unproven bool `json:"unproven,omitempty"`
 }
 

@@ -17,27 +17,12 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 )
 
-// Before is what the node offered before it was touched.
-type Before struct {
-	BootID      string `json:"bootId,omitempty"`
-	Quarantined bool   `json:"quarantined,omitempty"`
-	// Allocatable counts the device plugins' GPU resources.
-	Allocatable map[string]int64 `json:"allocatable,omitempty"`
-	// Published are the GPUs that a ResourceSlice has.
-	Published []gpu.Address `json:"published,omitempty"`
-	// Pausable are the labels that the recovery will pause.
-	Pausable []string `json:"pausable,omitempty"`
-	// Clients are the DaemonSets behind those labels whose pod was ready.
-	Clients []string `json:"clients,omitempty"`
-	// ClientsShy is set when one of them cannot come back while the taint is on.
-	ClientsShy bool `json:"clientsShy,omitempty"`
-}
-
 // Note records what the node offers now.
-func Note(job drain.Job, s drain.Snapshot) Before {
-	before := Before{
-		BootID: s.Node.Status.NodeInfo.BootID, Allocatable: allocatable(s.Node), Quarantined: marks.ReadQuarantine(s.Node) != nil,
-		Pausable: marks.Pausable(s.Node, append(marks.ClientLabels(job.PauseLabels), marks.DRADriverLabel)),
+func Note(job drain.Job, s drain.Snapshot) marks.Offer {
+	before := marks.Offer{
+		BootID: s.Node.Status.NodeInfo.BootID, Allocatable: count(s.Node.Status.Allocatable), Capacity: count(s.Node.Status.Capacity),
+		Quarantined: marks.ReadQuarantine(s.Node) != nil,
+		Pausable:    marks.Pausable(s.Node, append(marks.ClientLabels(job.PauseLabels), marks.DRADriverLabel)),
 	}
 	for _, device := range dra.NewMap(s.Node.Name, s.Slices, job.Devices, gpu.Addresses(job.Devices)).Affected {
 		if !slices.Contains(before.Published, device.GPU) {
@@ -54,7 +39,7 @@ func Note(job drain.Job, s drain.Snapshot) Before {
 			return t.Effect == corev1.TaintEffectNoSchedule && t.Key != api.TaintInProgress && !drain.Tolerates(pod, t)
 		})
 		if barred {
-			before.Allocatable, before.Published = nil, nil
+			before.Capacity, before.Published = nil, nil
 		} else if drain.IsPodReady(pod) {
 			before.Clients = append(before.Clients, daemonSetOf(pod))
 		}
@@ -63,13 +48,8 @@ func Note(job drain.Job, s drain.Snapshot) Before {
 	return before
 }
 
-// Empty reports whether there is nothing to wait for.
-func (b Before) Empty() bool {
-	return len(b.Allocatable) == 0 && len(b.Published) == 0 && len(b.Clients) == 0
-}
-
 // Check compares the node with what it offered before.
-func (b Before) Check(job drain.Job, s drain.Snapshot) []api.Check {
+func Check(b marks.Offer, job drain.Job, s drain.Snapshot) []api.Check {
 	var checks []api.Check
 	// The counts below can be older than the pause, so the clients themselves must be back too.
 	for _, client := range b.Clients {
@@ -78,11 +58,12 @@ func (b Before) Check(job drain.Job, s drain.Snapshot) []api.Check {
 		})
 		checks = append(checks, api.Check{Name: "client", Passed: ready, Detail: fmt.Sprintf("DaemonSet %s has a ready pod here: %t", client, ready)})
 	}
-	now := allocatable(s.Node)
-	for _, name := range slices.Sorted(maps.Keys(b.Allocatable)) {
+	now := count(s.Node.Status.Allocatable)
+	for _, name := range slices.Sorted(maps.Keys(b.Capacity)) {
+		// The fault has usually lowered the count already, so the GPUs that were reset must add to it.
+		want := min(b.Capacity[name], b.Allocatable[name]+int64(len(job.Affected)))
 		checks = append(checks, api.Check{
-			Name: "allocatable", Passed: now[name] >= b.Allocatable[name],
-			Detail: fmt.Sprintf("%s: %d, and %d before", name, now[name], b.Allocatable[name]),
+			Name: "allocatable", Passed: now[name] >= want, Detail: fmt.Sprintf("%s: %d, and %d are expected", name, now[name], want),
 		})
 	}
 	published := dra.NewMap(s.Node.Name, s.Slices, job.Devices, job.Affected).Affected
@@ -95,7 +76,7 @@ func (b Before) Check(job drain.Job, s drain.Snapshot) []api.Check {
 }
 
 // CheckRebooted passes once the node is Ready in a new boot.
-func (b Before) CheckRebooted(node *corev1.Node) api.Check {
+func CheckRebooted(b marks.Offer, node *corev1.Node) api.Check {
 	check := api.Check{Name: "node", Detail: "the kubelet has not reported the new boot"}
 	if b.BootID == "" || node.Status.NodeInfo.BootID != b.BootID {
 		check.Passed = drain.IsNodeReady(node)
@@ -121,12 +102,9 @@ func checkPublished(address gpu.Address, published []dra.Published) api.Check {
 	return check
 }
 
-// ByPlugin reports whether a device plugin hands out GPUs on the node. No DeviceTaintRule stops that.
-func ByPlugin(node *corev1.Node) bool { return len(allocatable(node)) > 0 }
-
-func allocatable(node *corev1.Node) map[string]int64 {
+func count(resources corev1.ResourceList) map[string]int64 {
 	counts := map[string]int64{}
-	for name, quantity := range node.Status.Allocatable {
+	for name, quantity := range resources {
 		if gpu.IsResource(string(name)) && quantity.Value() > 0 {
 			counts[string(name)] = quantity.Value()
 		}

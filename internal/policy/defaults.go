@@ -2,10 +2,14 @@ package policy
 
 import (
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 // Kept returns the namespaces that are not drained.
@@ -21,11 +25,21 @@ func readDefaults(v value) (d Defaults) {
 		"drain":          into(&d.Drain, readDrain),
 		"keepNamespaces": func(v value) { d.KeepNamespaces = append([]string{}, each(v.words(), readNamespace)...) },
 		"pauseLabels":    func(v value) { d.PauseLabels = each(v.words(), readQualifiedName) },
-		"resetTimeout":   into(&d.ResetTimeout, value.duration),
+		"resetTimeout":   into(&d.ResetTimeout, readResetTimeout),
 		"verifyTimeout":  into(&d.VerifyTimeout, value.duration),
 		"validation":     intoPointer(&d.Validation, readValidation),
 	})
 	return d
+}
+
+func readResetTimeout(v value) Duration {
+	timeout := v.duration()
+	if time.Duration(timeout) <= gpu.MaxResetTimeout {
+		return timeout
+	}
+	return scalar(v, func(text string) (Duration, error) {
+		return 0, fmt.Errorf("%.64q is more than the limit of %s", text, words.Duration(gpu.MaxResetTimeout))
+	})
 }
 
 func readValidation(v value) (job Validation) {

@@ -231,6 +231,7 @@ func TestEachMistakeIsNamedOnce(t *testing.T) {
 		`rules: [{name: a, when: {nodeCondition: Ready}, gpus: all}]`:            `"Ready" is True on every healthy node`,
 		`rules: [{name: a, when: {deviceTaint: "example.com/lost:NoSchedule"}}]`: `"example.com/lost:NoSchedule" is not valid`,
 
+		"defaults: {resetTimeout: 5h}":                `defaults.resetTimeout: "5h" is more than the limit of 4h`,
 		rule("limit: {per: -5m}"):                     `rules[0] (hang).limit.per: "-5m" must be more than zero`,
 		rule("limit: {per: 300}"):                     `"300" is not a duration`,
 		rule("limit: {runs: 0}"):                      `limit.runs: "0" is not a whole number from 1`,

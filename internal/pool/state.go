@@ -3,6 +3,7 @@ package pool
 
 import (
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -24,6 +25,8 @@ type Ticket struct {
 	Windowed   bool `json:"windowed,omitempty"`
 	// Budgets names the budgets that have stalled its drain.
 	Budgets string `json:"budgets,omitempty"`
+	// Told is a checksum of the last blocker that it was sent. Without it, each new run of the pool would tell the whole queue again.
+	Told uint32 `json:"told,omitempty"`
 }
 
 // Answer is what a pool tells a recovery: go ahead, why to wait, or why never.
@@ -78,7 +81,7 @@ type Fault struct {
 
 // Join queues a ticket, once however often it is sent. It returns false when the queue is full.
 func (s *State) Join(t Ticket, now time.Time) bool {
-	if slices.ContainsFunc(s.Queue, t.is) || slices.ContainsFunc(s.Slots, t.is) {
+	if s.Queued(t) || s.Holds(t) {
 		return true
 	}
 	if len(s.Queue) >= MaxQueue {
@@ -89,6 +92,24 @@ func (s *State) Join(t Ticket, now time.Time) bool {
 		s.Faults = append(slices.DeleteFunc(s.Faults, func(f Fault) bool { return f.Node == t.Node }), Fault{t.Node, now})
 	}
 	return true
+}
+
+// Queued reports whether the ticket waits.
+func (s *State) Queued(t Ticket) bool { return slices.ContainsFunc(s.Queue, t.is) }
+
+// Holds reports whether the ticket has a slot.
+func (s *State) Holds(t Ticket) bool { return slices.ContainsFunc(s.Slots, t.is) }
+
+// News returns the queued tickets whose blocker differs from the one that they were last told.
+func (s *State) News(l Limits) (tickets []Ticket) {
+	for i, t := range s.Queue {
+		if why := s.Blocker(t, l); why != nil {
+			if s.Queue[i].Told = crc32.ChecksumIEEE([]byte(why.Name + why.Reason)); s.Queue[i].Told != t.Told {
+				tickets = append(tickets, t)
+			}
+		}
+	}
+	return tickets
 }
 
 // Leave gives up a ticket's place or slot.

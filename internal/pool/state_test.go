@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
@@ -133,4 +134,18 @@ func TestSlotsKeepToTheLimitsAndToTheOrder(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestAQueueIsToldOnceAlsoAcrossANewRun(t *testing.T) {
+	s := State{Name: "p", Paused: "by hand", Queue: []Ticket{{Run: "a"}, {Run: "b"}}}
+	assert.Len(t, s.News(Limits{}), 2)
+
+	carried, err := json.Marshal(s)
+	require.NoError(t, err)
+	var next State
+	require.NoError(t, json.Unmarshal(carried, &next))
+
+	assert.Empty(t, next.News(Limits{}))
+	next.Resume()
+	assert.Len(t, next.News(Limits{}), 2, "now it is the slots that they wait for")
 }

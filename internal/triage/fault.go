@@ -31,14 +31,10 @@ func (s Source) isSign() bool { return s == FromCondition || s == FromTaint || s
 
 // lag is how long after a fault its source may first say so.
 func (s Source) lag() time.Duration {
-	switch s {
-	case FromAlert:
+	if s == FromAlert {
 		return alertLag
-	case FromCondition, FromTaint:
-		return clusterLag
-	default:
-		return 0
 	}
+	return 0
 }
 
 // Fault is one report that a node's GPU is broken.
@@ -90,6 +86,14 @@ func (f Fault) clean() (Fault, error) {
 func (f Fault) repeats(other Fault) bool { return f.Trigger == other.Trigger && f.GPU == other.GPU }
 
 func (f Fault) last() time.Time { return latest(f.At, f.Again) }
+
+// seenAt narrows down a sign's time, which Kubernetes cuts to the second. A reset may have ended within that second.
+func (f Fault) seenAt(seen time.Time) Fault {
+	if f.Source != FromAlert && !f.At.IsZero() {
+		f.Again = earliest(seen, f.At.Add(time.Second))
+	}
+	return f
+}
 
 // absorb keeps the span of both, since either end may decide whether a reset has dealt with them.
 func (f *Fault) absorb(repeat Fault) {

@@ -13,6 +13,8 @@ type Sign struct {
 	Cleared  bool `json:"cleared,omitempty"`
 	// Held is set when it came back too soon to be a new fault. It becomes one by staying up.
 	Held bool `json:"held,omitempty"`
+	// Flapped is set when it came back again while it was held.
+	Flapped bool `json:"flapped,omitempty"`
 	// Moved is when it last rose or cleared; Heard, when it was last said to be up.
 	Moved time.Time `json:"moved"`
 	Heard time.Time `json:"heard"`
@@ -45,15 +47,15 @@ func (s *State) sift(news []Fault, v View, now time.Time) (fresh []Fault, verdic
 		default:
 			isNew, isBack := s.raise(f, rule.Weight == reports, now)
 			if isNew {
-				fresh = append(fresh, f)
+				fresh = append(fresh, f.seenAt(now))
 			} else if isBack {
 				verdicts = append(verdicts, Verdict{f, rule.Name, Flapping})
 			}
 		}
 	}
 	for i := range s.Signs {
-		if sign := &s.Signs[i]; sign.Held && !sign.Cleared && now.Sub(sign.Moved) >= settle {
-			sign.Held, fresh = false, append(fresh, sign.Fault)
+		if sign := &s.Signs[i]; sign.Held && !sign.Cleared && now.Sub(sign.Moved) >= sign.hold() {
+			sign.Held, sign.Flapped, fresh = false, false, append(fresh, sign.Fault.seenAt(sign.Moved))
 		}
 	}
 	return fresh, verdicts
@@ -79,6 +81,7 @@ func (s *State) raise(f Fault, reported bool, now time.Time) (isNew, isBack bool
 		return true, false
 	case roseAgain:
 		risen.Held = now.Sub(sign.Moved) < settle
+		risen.Flapped = risen.Held && sign.Held
 		*sign = risen
 		return !risen.Held, risen.Held
 	case sign.Cleared && f.At.Equal(sign.Fault.At):
@@ -121,9 +124,17 @@ func (s Sign) expires() time.Time {
 	return time.Time{}
 }
 
+// hold is how long a sign that came back must stay up. A GPU that fails again after its reset should not wait long.
+func (s Sign) hold() time.Duration {
+	if s.Flapped || s.Fault.Source == FromAlert {
+		return settle
+	}
+	return firstHold
+}
+
 func (s Sign) wake(now time.Time) time.Time {
-	if s.Held {
-		return s.Moved.Add(settle)
+	if s.Held && !s.Cleared {
+		return s.Moved.Add(s.hold())
 	}
 	return earliest(s.expires(), now.Add(recheck))
 }

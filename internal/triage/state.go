@@ -13,10 +13,12 @@ import (
 const (
 	// gather lets the rest of a burst arrive, so that it is one recovery under the heaviest rule.
 	gather = time.Second
-	// clusterLag covers a detector's poll; alertLag, a scrape and an alert's "for".
-	clusterLag, alertLag = 30 * time.Second, 2 * time.Minute
-	// settle is how long a sign must stay clear, or stay up after it came back, to be a new fault.
+	// alertLag covers a scrape and an alert's "for".
+	alertLag = 2 * time.Minute
+	// settle is how long a sign must stay clear, or stay up once it flaps, to be a new fault.
 	settle = 10 * time.Minute
+	// firstHold is how long one that has come back only once must stay up.
+	firstHold = 5 * time.Second
 	// alertMemory outlasts any repeat_interval, which Alertmanager's own retention caps at five days.
 	alertMemory = 8 * 24 * time.Hour
 	// recheck finds the sign that cleared while no worker was running.

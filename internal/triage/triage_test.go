@@ -240,6 +240,10 @@ func TestWhatFaultsLeadTo(t *testing.T) {
 		{"a condition that flaps for a day", func(n *node) {
 			n.setHang(true)
 			n.reset(both)
+			n.setHang(false)
+			n.setHang(true)
+			n.setHang(false)
+			n.setHang(true)
 			for range 150 {
 				n.pass(5 * time.Minute)
 				n.setHang(false)
@@ -253,8 +257,22 @@ func TestWhatFaultsLeadTo(t *testing.T) {
 			n.setHang(false)
 			n.pass(time.Minute)
 			n.setHang(true)
-			n.pass(settle + gather)
+			n.pass(firstHold + gather)
 		}, []string{hang, hang}, Started},
+		{"a condition that flaps while its recovery runs", func(n *node) {
+			n.setHang(true)
+			n.setHang(false)
+			n.setHang(true)
+			n.reset(both)
+			n.pass(time.Hour)
+		}, []string{hang}, Covered},
+		{"a condition that rises in the second in which a reset ended", func(n *node) {
+			n.send(n.xid(119, gpuA))
+			second := n.now
+			n.end(outcome.Outcome{Phase: api.PhaseRecovered, Reset: &outcome.Reset{GPUs: onA, From: second, Until: second.Add(time.Second / 4)}})
+			n.view.Standing = []Fault{{Source: FromCondition, Trigger: policy.Trigger{NodeCondition: "GPUHang"}, At: second}}
+			n.send()
+		}, []string{xidA, hang}, Started},
 		{"a condition that comes back after a quiet spell", func(n *node) {
 			n.setHang(true)
 			n.reset(both)

@@ -53,7 +53,9 @@ func WatchHost(ctx context.Context, m *machine.Machine, node, root string, log *
 			log.Warn("The PCI bus is not watched; all else works", "error", err)
 		}
 	})
-	watchers.Go(func() { faults.Relay(ctx, log, m.WatchNVML, from(triage.FromNVML)) })
+	if m.WantsNVMLEvents() {
+		watchers.Go(func() { faults.Relay(ctx, log, m.WatchNVML, from(triage.FromNVML)) })
+	}
 	watchers.Wait()
 }
 

@@ -104,3 +104,14 @@ func TestADriverUpgradeIsWaitedFor(t *testing.T) {
 	s.label(pluginLabel, "true")
 	r.assertRecovers(pod)
 }
+
+func TestAValidationJobNeedsClientsThatTolerateTheTaint(t *testing.T) {
+	s := newScene(t, setup{policy: "defaults: {validation: {image: example.com/burn}}"})
+	s.publishGPUs()
+	plugin := s.client("plugin", pluginLabel, "true")
+
+	assert.Contains(t, s.start().ends(failed), "tolerate")
+
+	s.assertLeftAlone(plugin)
+	assert.Contains(t, s.doctor()["clients"], s.node.Name)
+}

@@ -109,9 +109,7 @@ func TestUnderDeviceScopeAQuarantineTakesOutJustTheDevice(t *testing.T) {
 	assert.Equal(t, &resourcev1alpha3.DeviceTaintSelector{Driver: &device.Driver, Pool: &device.Pool, Device: &device.Name}, rules[0].Spec.DeviceSelector)
 	assert.Equal(t, resourcev1alpha3.DeviceTaintEffectNoSchedule, rules[0].Spec.Taint.Effect)
 
-	// A device plugin would hand the GPU out in spite of the rule.
-	s.setAllocatable(2)
-	s.start(deviceScope).ends(failed)
+	s.start().ends(failed)
 	assert.True(t, s.tainted(api.TaintQuarantined))
 
 	assert.True(t, cliJSON[api.Released](s, "release", s.node.Name).Lifted)

@@ -88,7 +88,7 @@ func TestOneFaultFromEverySourceAndTwoWorkersIsOneRecovery(t *testing.T) {
 	first, firstURL := s.startAlertedWorker(policy)
 	second, secondURL := s.startAlertedWorker(policy)
 	s.worker = first
-	s.await("the agent to watch NVML", func() error { return unless(s.host.NVMLWatched(), "it does not") })
+	s.watchNVML()
 	_, budget := s.protectedPod("db")
 	began := time.Now()
 
@@ -116,11 +116,20 @@ func TestOneFaultFromEverySourceAndTwoWorkersIsOneRecovery(t *testing.T) {
 	s.assertRecoveriesStayAt(1)
 }
 
+// watchNVML starts the agent again, with NVML's events on.
+func (s *scene) watchNVML() {
+	s.t.Helper()
+	assert.False(s.t, s.host.NVMLWatched(), "by default the agent must not hold the GPUs open")
+	require.NoError(s.t, s.agent.Stop(s.ctx))
+	s.startAgent("--config", s.file("agent.yaml", "nvmlEvents: true"))
+	s.await("the agent to watch NVML", func() error { return unless(s.host.NVMLWatched(), "it does not") })
+}
+
 func TestAnNVMLEventStartsARecovery(t *testing.T) {
 	s := newScene(t, setup{policy: withRules(xidRule), host: []fakehost.Option{
 		fakehost.WithGPUs(fakehost.GPU{Address: fakehost.GPU0, Vendor: fakehost.NVIDIA}), fakehost.WithTools(), fakehost.WithNVML(),
 	}})
-	s.await("the agent to watch NVML", func() error { return unless(s.host.NVMLWatched(), "it does not") })
+	s.watchNVML()
 
 	s.host.RaiseXid(fakehost.GPU0, 119)
 

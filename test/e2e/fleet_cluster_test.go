@@ -33,12 +33,15 @@ func TestAConditionThatStaysTrueOrFlapsIsOneRecovery(t *testing.T) {
 	require.NoError(t, s.worker.Restart(s.ctx))
 	s.assertRecoveriesStayAt(1)
 
-	for flaps := range 2 {
-		s.setHang(corev1.ConditionFalse)
-		time.Sleep(time.Second) // a transition's time is in seconds
-		s.setHang(corev1.ConditionTrue)
-		s.awaitVerdict("flapping", flaps+1)
-	}
+	// The first return is short, and the second stays.
+	s.setHang(corev1.ConditionFalse)
+	s.setHang(corev1.ConditionTrue)
+	s.awaitVerdict("flapping", 1)
+	s.setHang(corev1.ConditionFalse)
+	time.Sleep(time.Second) // a transition's time is in seconds
+	s.setHang(corev1.ConditionTrue)
+	s.awaitVerdict("flapping", 2)
+	time.Sleep(2 * aWhile)
 	s.assertRecoveriesStayAt(1)
 
 	// While nothing that matters changes, neither server hears from the triggers.
@@ -47,6 +50,19 @@ func TestAConditionThatStaysTrueOrFlapsIsOneRecovery(t *testing.T) {
 	time.Sleep(aWhile)
 	assert.Len(t, s.faultsWorkflow().history().GetEvents(), events)
 	assert.Empty(t, s.requests(func(r bed.Request) bool { calls--; return calls < 0 && r.Verb != "watch" }))
+}
+
+func TestAConditionThatReturnsAfterItsRepairIsRecoveredUpToTheLimit(t *testing.T) {
+	s := newScene(t, setup{policy: withRules("{name: hang, when: {nodeCondition: GPUHang}, gpus: [all], methods: [flr], limit: {runs: 2, per: 1h}}")})
+	for runs := range 2 {
+		s.setHang(corev1.ConditionTrue)
+		s.awaitTriggered(runs + 1).ends(completed)
+		s.setHang(corev1.ConditionFalse)
+	}
+
+	s.setHang(corev1.ConditionTrue)
+
+	assert.Contains(t, s.awaitEvents("GPUQuarantined", 1)[0], "limit of 2")
 }
 
 const wedgedRule = "{name: wedged, when: {deviceTaint: health-xpumd-gpu.wedged}, methods: [flr]}"

@@ -133,3 +133,17 @@ func TestANewNodeOfTheSameNameIsLeftAlone(t *testing.T) {
 	assert.Contains(t, r.ends(failed), "replaced")
 	s.assertLeftAlone(newcomer)
 }
+
+func TestADeletedNodeIsNoticedWhileItsAgentIsSilent(t *testing.T) {
+	s := newScene(t, setup{})
+	_, budget := s.protectedPod("db")
+	r := s.start(draining(api.Drain{Timeout: "never"}))
+	r.awaitBlocker(api.BlockerBudget, "db-budget")
+	s.agent.Kill()
+	s.relax(budget)
+	r.awaitBlocker(api.BlockerAgent, s.node.Name)
+
+	remove(s, s.node)
+
+	assert.Contains(t, r.ends(failed), "deleted")
+}

@@ -15,12 +15,11 @@ import (
 
 func TestAGPUIsNotRecoveredUntilItsPluginOffersItAgain(t *testing.T) {
 	s := newScene(t, setup{})
-	s.setAllocatable(2)
-	r := s.hangReset()
-	s.setAllocatable(1)
-	s.host.FinishResets()
+	s.setAllocatable(1) // the fault has made the plugin list it as unhealthy
 
-	r.awaitBlocker(api.BlockerNode, pluginResource+": 1, and 2 before")
+	r := s.start()
+
+	r.awaitBlocker(api.BlockerNode, pluginResource+": 1, and 2 are expected")
 
 	assert.Empty(t, s.taints.untaints())
 	s.setAllocatable(2)

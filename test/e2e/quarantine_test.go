@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
 	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
 )
 
@@ -85,4 +88,17 @@ func TestAResetThatHangsIsQuarantinedAndNeverRetried(t *testing.T) {
 	assert.Equal(t, api.OutcomeHung, status.Attempts[0].Outcome)
 	s.assertQuarantined()
 	assert.Len(t, s.host.Resets(), 1)
+}
+
+func TestAGPUThatLeavesSysfsDuringTheDrainIsQuarantined(t *testing.T) {
+	s := newScene(t, setup{})
+	pod := s.pod("work", bed.StopsAfter(bed.Never))
+	r := s.start()
+	s.awaitTerminating(pod)
+
+	require.NoError(t, os.Remove(filepath.Join(s.host.Root(), "sys/bus/pci/devices", fakehost.GPU0)))
+	s.stopPod(pod)
+
+	assert.Contains(t, r.ends(failed), fakehost.GPU0)
+	s.assertQuarantined()
 }

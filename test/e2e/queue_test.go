@@ -83,3 +83,13 @@ func TestNoneOfSeveralRequestsAtOnceIsDropped(t *testing.T) {
 	})
 	s.assertNodeAsFound()
 }
+
+func TestARequestThatCannotWorkDoesNotWaitForItsTurnToFail(t *testing.T) {
+	s := newScene(t, setup{})
+	s.cliOK("pool", "pause", "default")
+	good := s.start()
+
+	assert.Contains(t, s.start(resetting(api.MethodFLR, "0000:99:00.0")).ends(failed), "0000:99:00.0")
+
+	good.awaitBlocker(api.BlockerPool, "paused")
+}
