@@ -1,0 +1,135 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
+)
+
+// hit is a fault that took effect.
+type hit struct {
+	Fault   string
+	Wide    bool
+	Episode int
+	At      time.Time
+}
+
+// recorder writes down what happens, while it does.
+type recorder struct {
+	revision func() int64
+
+	mu     sync.Mutex
+	record promises.Record
+	hits   []hit
+	// through is the last revision in the record.
+	through int64
+	// tenants has the place in the record of each that is still there.
+	tenants map[types.UID]int
+}
+
+func startRecorder(t *testing.T, cluster *bed.Cluster) *recorder {
+	t.Helper()
+	ctx := t.Context()
+	r := &recorder{tenants: map[types.UID]int{}, revision: func() int64 {
+		revision, err := cluster.Revision(context.WithoutCancel(ctx))
+		if ctx.Err() == nil {
+			assert.NoError(t, err)
+		}
+		return revision
+	}}
+	var following sync.WaitGroup
+	from := r.revision()
+	following.Go(func() {
+		if err := cluster.FollowStore(ctx, from, []string{"minions", "pods", "resourceclaims"}, r.noteChange); ctx.Err() == nil {
+			t.Errorf("the record has a gap: %v", err)
+		}
+	})
+	t.Cleanup(following.Wait)
+	return r
+}
+
+func (r *recorder) note(add func(*promises.Record)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	add(&r.record)
+}
+
+func (r *recorder) noteHit(h hit) {
+	r.note(func(*promises.Record) { r.hits = append(r.hits, h) })
+}
+
+func (r *recorder) noteChange(change bed.Change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.through = change.Revision
+	switch object := change.Object.(type) {
+	case *corev1.Node:
+		r.record.Nodes = append(r.record.Nodes, versionOf(object, change))
+	case *corev1.Pod:
+		r.noteTenant(object.UID, change.Revision, !change.Deleted, promises.Tenant{Kind: api.BlockerPod, Name: object.Name, Node: object.Spec.NodeName})
+	case *resourcev1.ResourceClaim:
+		tenant, reserved := promises.Tenant{Kind: api.BlockerClaim, Name: object.Name}, len(object.Status.ReservedFor) > 0
+		if reserved {
+			result := object.Status.Allocation.Devices.Results[0]
+			index, _ := strconv.Atoi(strings.TrimPrefix(result.Device, "gpu-")) // as bed.SliceDevice names them
+			tenant.Node, tenant.GPU = result.Pool, gpus[index]
+		}
+		r.noteTenant(object.UID, change.Revision, reserved && !change.Deleted, tenant)
+	}
+}
+
+func (r *recorder) noteTenant(uid types.UID, revision int64, present bool, tenant promises.Tenant) {
+	switch at, known := r.tenants[uid]; {
+	case present && !known:
+		tenant.From, r.tenants[uid] = revision, len(r.record.Tenants)
+		r.record.Tenants = append(r.record.Tenants, tenant)
+	case known && !present:
+		r.record.Tenants[at].Until = revision
+		delete(r.tenants, uid)
+	}
+}
+
+func versionOf(node *corev1.Node, change bed.Change) promises.NodeVersion {
+	version := promises.NodeVersion{Name: node.Name, Revision: change.Revision, Deleted: change.Deleted}
+	if change.Deleted {
+		return version
+	}
+	version.UID, version.Others = string(node.UID), fmt.Sprint("cordoned=", node.Spec.Unschedulable)
+	version.OthersEdit, _ = strconv.Atoi(node.Annotations[annotationOthersEdit]) // none is zero
+	for _, taint := range node.Spec.Taints {
+		switch {
+		case taint.Key == api.TaintInProgress && taint.Effect == corev1.TaintEffectNoSchedule:
+			version.Owner = taint.Value
+		case taint.Key == api.TaintQuarantined && taint.Effect == corev1.TaintEffectNoSchedule:
+			version.Quarantined = true
+		default:
+			version.Others += " " + taint.ToString()
+		}
+	}
+	for key := range node.Annotations {
+		if strings.HasPrefix(key, "gpu-recovery/") {
+			version.Annotations = append(version.Annotations, key)
+		}
+	}
+	slices.Sort(version.Annotations)
+	var quarantine struct{ Reason, Release string }
+	if json.Unmarshal([]byte(node.Annotations["gpu-recovery/quarantine"]), &quarantine) == nil {
+		version.Reason, version.Release = quarantine.Reason, quarantine.Release
+	}
+	return version
+}

@@ -1,0 +1,146 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/converter"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
+)
+
+// start begins one more recovery with the episode's request.
+func (e *episode) start() *promises.Recovery {
+	r := &promises.Recovery{
+		ID: e.newName("recovery"), Episode: e.number, Request: e.request, Impossible: e.impossible,
+		Started: time.Now(), Sent: map[promises.Order]time.Time{},
+	}
+	options := client.StartWorkflowOptions{ID: r.ID, TaskQueue: api.TaskQueue, WorkflowIDReusePolicy: enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE}
+	if first := len(e.workflowIDs()) == 0; !first {
+		r.Request.Drain.Timeout = ""
+	} else if e.expiresIn > 0 {
+		options.WorkflowExecutionTimeout, r.Sent[promises.Expire] = e.expiresIn, r.Started
+	}
+	e.must("start "+r.ID, func(ctx context.Context) error {
+		run, err := e.Client.ExecuteWorkflow(ctx, options, api.RecoveryWorkflow, r.Request)
+		if err == nil {
+			r.Run = run.GetRunID()
+		}
+		return err
+	})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.recoveries = append(e.recoveries, r)
+	return r
+}
+
+func (e *episode) workflowIDs() (ids []string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, r := range e.recoveries {
+		ids = append(ids, r.ID)
+	}
+	return ids
+}
+
+// order tells the episode's first recovery something, unless it has closed.
+func (e *episode) order(order promises.Order, landed func(), send func(ctx context.Context, id string) error) {
+	e.mu.Lock()
+	r := e.recoveries[0]
+	if _, again := r.Sent[order]; !again {
+		r.Sent[order] = time.Now()
+	}
+	e.mu.Unlock()
+	landed()
+	e.must(string(order)+" "+r.ID, func(ctx context.Context) error {
+		err := send(ctx, r.ID)
+		if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {
+			return nil
+		}
+		return err
+	})
+}
+
+// follow reads a recovery's history as it grows, then its guard's. One that stays open is left without an ending.
+func (e *episode) follow(r *promises.Recovery, reached func(step string)) {
+	var guard *commonpb.WorkflowExecution
+	r.Steps, r.Closed = e.readHistory(r.ID, r.Run, reached, func(event *historypb.HistoryEvent) {
+		if started := event.GetChildWorkflowExecutionStartedEventAttributes(); started != nil && guard == nil {
+			guard = started.GetWorkflowExecution()
+		}
+		e.readEnding(r, event)
+	})
+	if r.ID == e.workflowIDs()[0] {
+		close(e.closed)
+	}
+	reached(stepGuard)
+	if guard != nil && r.Ending != "" {
+		r.GuardSteps, r.GuardClosed = e.readHistory(guard.GetWorkflowId(), guard.GetRunId(), func(string) {}, func(*historypb.HistoryEvent) {})
+	}
+}
+
+func (f *fleet) readHistory(id, run string, reached func(string), each func(*historypb.HistoryEvent)) (done []promises.Step, closed time.Time) {
+	var latest *historypb.HistoryEvent
+	stepOf := map[int64]int{}
+	err := f.insist(func(ctx context.Context) error {
+		for events := f.Client.GetWorkflowHistory(ctx, id, run, true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+			event, err := events.Next()
+			if err != nil {
+				return err
+			}
+			if event.GetEventId() <= latest.GetEventId() {
+				continue // read before an outage
+			}
+			latest = event
+			if name := stepBegunBy(event); name != "" {
+				stepOf[event.GetEventId()] = len(done)
+				done = append(done, promises.Step{Name: name, Scheduled: event.GetEventTime().AsTime()})
+				reached(name)
+			}
+			if completed := event.GetActivityTaskCompletedEventAttributes(); completed != nil {
+				done[stepOf[completed.GetScheduledEventId()]].Completed = event.GetEventTime().AsTime()
+			}
+			each(event)
+		}
+		return nil
+	})
+	if err != nil {
+		return done, time.Time{}
+	}
+	return done, latest.GetEventTime().AsTime()
+}
+
+func stepBegunBy(event *historypb.HistoryEvent) string {
+	if event.GetStartChildWorkflowExecutionInitiatedEventAttributes() != nil {
+		return stepLock
+	}
+	return event.GetActivityTaskScheduledEventAttributes().GetActivityType().GetName()
+}
+
+func (f *fleet) readEnding(r *promises.Recovery, event *historypb.HistoryEvent) {
+	var status *commonpb.Payloads
+	switch event.GetEventType() {
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
+		r.Ending, status = promises.Completed, event.GetWorkflowExecutionCompletedEventAttributes().GetResult()
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED:
+		r.Ending, status = promises.Canceled, event.GetWorkflowExecutionCanceledEventAttributes().GetDetails()
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
+		failure := event.GetWorkflowExecutionFailedEventAttributes().GetFailure()
+		r.Ending, status = promises.Failed, failure.GetApplicationFailureInfo().GetDetails()
+		r.ErrorType, r.Error = failure.GetApplicationFailureInfo().GetType(), failure.GetMessage()
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED:
+		r.Ending = promises.Terminated
+	case enums.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
+		r.Ending = promises.TimedOut
+	default:
+	}
+	assert.NoError(f.t, converter.GetDefaultDataConverter().FromPayloads(status, &r.Status), "the last status of %s", r.ID)
+}
