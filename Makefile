@@ -5,7 +5,7 @@ TOOLS := .tools/bin
 # NVML's header marks its own older calls as deprecated, and cgo would warn of each.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build dist kustomize test lint demo histories tools clean help
+.PHONY: build dist kustomize test race lint demo chaos bench histories tools clean help
 
 build: ## Build bin/gpu-recovery
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/gpu-recovery .
@@ -23,6 +23,10 @@ kustomize: ## Regenerate the kustomize bases from the chart
 test: tools ## Run every test, on real servers where a test needs them
 	go test -count=1 -timeout 15m $(TESTFLAGS) ./...
 
+# The flag is in GOFLAGS so that the binary under test has it too. A race ends that process, and so fails its test.
+race: tools ## Run every test under the race detector
+	GOFLAGS=-race GORACE=halt_on_error=1 go test -count=1 -p 1 -timeout 60m $(TESTFLAGS) ./...
+
 lint: ## Check style, common mistakes and workflow determinism
 	@scripts/install-tools golangci-lint workflowcheck
 	go vet ./...
@@ -33,8 +37,8 @@ demo: tools ## Watch a recovery on a local cluster; KEEP=1 leaves it running
 	go build -o bin/demo ./test/demo
 	@exec bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
-histories: tools ## Record the histories that test/replay replays
-	RECORD_HISTORIES=1 go test -count=1 -run '^TestEachEndingReplays$$' ./test/e2e
+histories: tools ## Record a new set of histories for test/replay, beside the earlier ones
+	RECORD_HISTORIES=$$(($$(ls test/replay/testdata | wc -l) + 1)) go test -count=1 -run '^(TestEachEndingReplays|TestTheFleetsWorkflowsReplay)$$' ./test/e2e
 
 tools: ## Install the servers and clients that are not on PATH into .tools
 	@scripts/install-tools $(SERVERS) kubectl helm docker-compose prometheus promtool

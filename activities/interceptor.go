@@ -46,7 +46,7 @@ func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.Execut
 	done := make(chan struct{})
 	defer close(done)
 	go func() {
-		ticker, stopping := time.NewTicker(HeartbeatEvery), activity.GetWorkerStopChannel(outer)
+		ticker, stopping := time.NewTicker(max(HeartbeatEvery, info.HeartbeatTimeout/4)), activity.GetWorkerStopChannel(outer)
 		defer ticker.Stop()
 		for {
 			select {

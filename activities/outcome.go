@@ -13,7 +13,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
-	"github.com/gpu-recovery/gpu-recovery/internal/pool"
 )
 
 // queryPatience outlasts Temporal's wait for a worker that has just died.
@@ -21,24 +20,26 @@ const queryPatience = 15 * time.Second
 
 // AwaitOutcome says how a recovery ended, once it has and its guard has cleaned up.
 func (c *Cluster) AwaitOutcome(ctx context.Context, owner marks.Owner) (outcome.Outcome, error) {
-	if _, err := c.AwaitRecoveryEnd(ctx, pool.Ticket{WorkflowID: owner.WorkflowID, Run: owner.Run, Node: owner.Node}); err != nil {
+	if err := c.awaitCleanEnd(ctx, owner); err != nil {
 		return outcome.Outcome{}, err
 	}
 	var status api.Status
-	var kind string
-	err := c.Temporal.GetWorkflow(ctx, owner.WorkflowID, owner.Run).Get(ctx, &status)
-	failure, failed := errors.AsType[*temporal.ApplicationError](err)
-	canceled, wasCanceled := errors.AsType[*temporal.CanceledError](err)
-	switch {
-	case failed && failure.HasDetails():
-		kind, err = failure.Type(), failure.Details(&status)
-	case wasCanceled && canceled.HasDetails():
-		err = canceled.Details(&status)
-	}
+	kind, err := outcome.Unpack(c.Temporal.GetWorkflow(ctx, owner.WorkflowID, owner.Run).Get(ctx, &status), &status)
 	if _, cutOff := errors.AsType[*temporal.WorkflowExecutionError](err); cutOff || err != nil && unlessUnknown(err) == nil {
 		status, err = c.lastWords(ctx, owner)
 	}
 	return outcome.Of(status, kind), err
+}
+
+func (c *Cluster) awaitCleanEnd(ctx context.Context, owner marks.Owner) error {
+	if _, err := c.awaitClose(ctx, owner.WorkflowID, owner.Run); err != nil {
+		return err
+	}
+	guard, parent, err := c.openGuard(ctx, owner.Node)
+	if parent.GetRunId() == owner.Run {
+		_, err = c.awaitClose(ctx, guard.GetWorkflowId(), guard.GetRunId())
+	}
+	return err
 }
 
 // lastWords is the status of a recovery that left none. It ends when its guard let go of the node.

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// Limits are read from memory; finding closed recoveries in a queue costs a request each.
+	// Limits are read from memory; finding closed recoveries costs a request each.
 	limitsRecheck = time.Second
-	queueRecheck  = 15 * time.Second
+	ticketRecheck = 10 * time.Second
 	queueChecked  = 100
 )
 
@@ -75,62 +75,75 @@ type PoolWatch struct {
 	Known pool.Limits `json:"known"`
 }
 
-// AwaitPoolChange returns when the pool's limits have changed, or with the queued recoveries that have closed.
-func (c *Cluster) AwaitPoolChange(ctx context.Context, in PoolWatch) ([]pool.Ticket, error) {
-	checked := c.Clock.Now()
+// AwaitPoolChange returns when the pool's limits have changed or it has emptied, or with the recoveries that have left it unannounced.
+func (c *Cluster) AwaitPoolChange(ctx context.Context, in PoolWatch) ([]pool.Departure, error) {
+	// By the wall clock, so that limits that keep changing do not keep putting it off.
+	due := c.Clock.Now().Truncate(ticketRecheck).Add(ticketRecheck)
 	for {
-		limits, err := c.MeasurePool(ctx, in.Pool)
-		if err != nil || !reflect.DeepEqual(limits, in.Known) {
-			return nil, err
-		}
-		if c.Clock.Since(checked) >= queueRecheck {
-			checked = c.Clock.Now()
-			if closed, err := c.closedInQueue(ctx, in.Pool); err != nil || len(closed) > 0 {
-				return closed, err
-			}
-		}
 		if err := sleep(ctx, c.Clock, limitsRecheck); err != nil {
 			return nil, err
 		}
+		if !c.Clock.Now().Before(due) {
+			state, err := c.poolState(ctx, in.Pool)
+			if err != nil || len(state.Slots)+len(state.Queue) == 0 {
+				return nil, err
+			}
+			departures, err := c.departures(ctx, slices.Concat(state.Slots, state.Queue[:min(len(state.Queue), queueChecked)]))
+			if err != nil || len(departures) > 0 {
+				return departures, err
+			}
+			due = c.Clock.Now().Add(ticketRecheck)
+		}
+		if limits, err := c.MeasurePool(ctx, in.Pool); err != nil || !reflect.DeepEqual(limits, in.Known) {
+			return nil, err
+		}
 	}
 }
 
-func (c *Cluster) closedInQueue(ctx context.Context, name string) ([]pool.Ticket, error) {
-	state, err := c.poolState(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	var closed []pool.Ticket
-	for _, ticket := range state.Queue[:min(len(state.Queue), queueChecked)] {
-		open, err := IsOpen(ctx, c.Temporal, ticket.WorkflowID, ticket.Run)
+// departures finds the recoveries that have closed, and whose guards have too.
+func (c *Cluster) departures(ctx context.Context, tickets []pool.Ticket) (found []pool.Departure, err error) {
+	for _, ticket := range tickets {
+		departure, closed, err := c.departure(ctx, ticket.WorkflowID, ticket.Run)
 		if err != nil {
 			return nil, err
 		}
-		if !open {
-			closed = append(closed, ticket)
+		if !closed {
+			continue
+		}
+		_, parent, err := c.openGuard(ctx, ticket.Node)
+		if err != nil {
+			return nil, err
+		}
+		if parent.GetRunId() != ticket.Run {
+			found = append(found, departure)
 		}
 	}
-	return closed, nil
+	return found, nil
 }
 
-// AwaitRecoveryEnd returns once a recovery has closed, however it did, and its guard has cleaned up.
-func (c *Cluster) AwaitRecoveryEnd(ctx context.Context, ticket pool.Ticket) (pool.Ending, error) {
-	last, err := c.awaitClose(ctx, ticket.WorkflowID, ticket.Run)
-	if err != nil {
-		return "", err
+func (c *Cluster) departure(ctx context.Context, workflowID, run string) (d pool.Departure, closed bool, err error) {
+	if open, err := IsOpen(ctx, c.Temporal, workflowID, run); open || err != nil {
+		return d, false, err
 	}
-	guard, parent, err := c.openGuard(ctx, ticket.Node)
-	if parent.GetRunId() == ticket.Run {
-		_, err = c.awaitClose(ctx, guard.GetWorkflowId(), guard.GetRunId())
-	}
+	last, err := c.awaitClose(ctx, workflowID, run)
+	d = pool.Departure{Run: run, Ending: pool.Other}
 	if last.GetWorkflowExecutionCompletedEventAttributes() != nil {
-		return pool.Recovered, err
+		d.Ending = pool.Recovered
 	}
 	switch last.GetWorkflowExecutionFailedEventAttributes().GetFailure().GetApplicationFailureInfo().GetType() {
 	case names.ErrQuarantined, names.ErrDrainTimeout, names.ErrAgentAbsent, names.ErrOther:
-		return pool.Failed, err
+		d.Ending = pool.Failed
 	}
-	return pool.Other, err
+	return d, err == nil, err
+}
+
+// ReturnSlot tells a pool how the guard's recovery ended, unless someone cancelled the guard before it had.
+func (c *Cluster) ReturnSlot(ctx context.Context, guard marks.Guard) error {
+	departure, closed, err := c.departure(ctx, guard.Owner.WorkflowID, guard.Owner.Run)
+	if !closed {
+		return err
+	}
+	return SignalPool(ctx, c.Temporal, guard.Pool, names.SignalLeave, departure)
 }
 
 // DescribePools returns the status of one pool, or of all when the name is empty.

@@ -2,13 +2,12 @@ package starter
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
-	"go.temporal.io/sdk/temporal"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
 )
@@ -118,12 +117,7 @@ func (r remote) query(ctx context.Context, id, run string) (status api.Status, e
 
 // result waits for the status that a recovery leaves when it ends by itself.
 func (r remote) result(ctx context.Context, id, run string) (status api.Status, err error) {
-	err = r.GetWorkflow(ctx, id, run).Get(ctx, &status)
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.HasDetails() {
-		err = failure.Details(&status)
-	} else if canceled, ok := errors.AsType[*temporal.CanceledError](err); ok && canceled.HasDetails() {
-		err = canceled.Details(&status)
-	}
+	_, err = outcome.Unpack(r.GetWorkflow(ctx, id, run).Get(ctx, &status), &status)
 	return status, err
 }
 

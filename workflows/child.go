@@ -1,6 +1,8 @@
 package workflows
 
 import (
+	"time"
+
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/workflow"
 
@@ -29,13 +31,15 @@ func awaitStart(ctx workflow.Context, child workflow.ChildWorkflowFuture) (run s
 }
 
 // onOutcome calls ended once a recovery has. The child is nil unless this very run started it.
-func onOutcome(ctx workflow.Context, owner marks.Owner, child workflow.Future, ended func(outcome.Outcome)) {
+func onOutcome(ctx workflow.Context, owner marks.Owner, child workflow.Future, heartbeat time.Duration, ended func(outcome.Outcome)) {
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		if child != nil {
 			_ = child.Get(ctx, nil) // a wait that costs no heartbeats; the activity then reads the result
 		}
 		var o outcome.Outcome
-		if execute(ctx, onCluster("Outcome of "+owner.WorkflowID, 0), cluster.AwaitOutcome, owner).Get(ctx, &o) == nil {
+		options := onCluster("Outcome of "+owner.WorkflowID, 0)
+		options.HeartbeatTimeout = heartbeat
+		if execute(ctx, options, cluster.AwaitOutcome, owner).Get(ctx, &o) == nil {
 			ended(o)
 		}
 	})

@@ -143,7 +143,7 @@ func (d *faultDesk) carryOut(ctx workflow.Context, order *triage.Order) error {
 }
 
 func (d *faultDesk) watch(ctx workflow.Context, owner marks.Owner, child workflow.Future) {
-	onOutcome(ctx, owner, child, func(o outcome.Outcome) {
+	onOutcome(ctx, owner, child, heartbeatTimeout, func(o outcome.Outcome) {
 		d.ended, d.changed = append(d.ended, endedRecovery{owner.Run, o}), true
 	})
 }

@@ -24,7 +24,11 @@ func guardNode(ctx workflow.Context, guard marks.Guard) error {
 		workflow.SetCurrentDetails(ctx, "Holds the lock for "+markdown(guard.Owner.WorkflowID)+", and cleans up after it. Do not terminate.")
 		ctx.Done().Receive(ctx, nil)
 	}
-	return cleanUp(uncancelled(ctx), guard.Owner)
+	ctx = uncancelled(ctx)
+	if err := cleanUp(ctx, guard.Owner); err != nil || guard.Pool == "" {
+		return err
+	}
+	return execute(ctx, onCluster("Return the slot to pool "+guard.Pool, 0), cluster.ReturnSlot, guard).Get(ctx, nil)
 }
 
 // cleanUp undoes what a closed run has left on its node.

@@ -40,9 +40,6 @@ func runPool(ctx workflow.Context, state pool.State) error {
 	if err := k.listen(ctx); err != nil {
 		return err
 	}
-	for _, ticket := range k.Slots {
-		k.watchSlot(ctx, ticket)
-	}
 	for {
 		if err := workflow.Await(ctx, func() bool { return k.changed || isLong(ctx) }); err != nil {
 			return err
@@ -76,6 +73,7 @@ func (k *slotKeeper) listen(ctx workflow.Context) error {
 			k.tell(ctx, ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
 		}
 	})
+	onSignal(ctx, names.SignalLeave, "Sent by a recovery's guard, once the node is free.", func(_ workflow.Context, d pool.Departure) { k.leave(d) })
 	onSignal(ctx, names.SignalStall, "Sent by a recovery that budgets have stalled.", func(_ workflow.Context, ticket pool.Ticket) { k.Stall(ticket) })
 	onSignal(ctx, api.SignalPause, "Start no more recoveries. Running ones go on.", func(workflow.Context, converter.RawValue) {
 		k.Paused, k.changed = cmp.Or(k.Paused, "an operator paused it"), true
@@ -90,12 +88,9 @@ func (k *slotKeeper) listen(ctx workflow.Context) error {
 
 // admit measures the pool afresh each time, since the recovery that just ended may have quarantined its node.
 func (k *slotKeeper) admit(ctx workflow.Context) error {
-	local := workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
-		StartToCloseTimeout: 5 * time.Second, RetryPolicy: &temporal.RetryPolicy{MaximumInterval: 30 * time.Second}, Summary: "Read the pool's limits",
-	})
-	var limits pool.Limits
 	slots := len(k.Slots)
-	if err := workflow.ExecuteLocalActivity(local, "MeasurePool", k.Name).Get(ctx, &limits); err != nil {
+	limits, err := measurePool(ctx, k.Name)
+	if err != nil {
 		return err
 	}
 	if len(k.Slots) < slots {
@@ -106,17 +101,25 @@ func (k *slotKeeper) admit(ctx workflow.Context) error {
 		k.announceTrip(ctx)
 	}
 	for _, ticket := range k.Admit(limits) {
-		k.watchSlot(ctx, ticket)
 		k.tell(ctx, ticket, pool.Answer{Granted: true})
 	}
 	for _, ticket := range k.News(limits) {
 		k.tell(ctx, ticket, pool.Answer{Blocker: k.Blocker(ticket, limits)})
 	}
-	if len(k.Queue) > 0 && !k.watching {
-		k.watchLimits(ctx)
+	if len(k.Queue)+len(k.Slots) > 0 && !k.watching {
+		k.watch(ctx)
 	}
 	workflow.SetCurrentDetails(ctx, markdown(k.Status(limits).Message))
 	return nil
+}
+
+// measurePool is a local activity: it only reads the worker's memory, and every admission waits for it.
+func measurePool(ctx workflow.Context, name string) (limits pool.Limits, err error) {
+	local := workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
+		StartToCloseTimeout: 5 * time.Second, RetryPolicy: &temporal.RetryPolicy{MaximumInterval: 30 * time.Second}, Summary: "Read the limits of pool " + name,
+	})
+	err = workflow.ExecuteLocalActivity(local, "MeasurePool", name).Get(ctx, &limits)
+	return limits, err
 }
 
 // tell drops a queued recovery that cannot be reached: it has closed.
@@ -131,39 +134,28 @@ func (k *slotKeeper) tell(ctx workflow.Context, ticket pool.Ticket, answer pool.
 		err := workflow.SignalExternalWorkflow(ctx, ticket.WorkflowID, ticket.Run, names.SignalSlot, answer).Get(ctx, nil)
 		k.inFlight--
 		if err != nil && k.Queued(ticket) {
-			k.leave(ticket, pool.Other)
+			k.leave(pool.Departure{Run: ticket.Run})
 		}
 	})
 }
 
-// watchSlot takes a slot back however its recovery ends, terminate included.
-func (k *slotKeeper) watchSlot(ctx workflow.Context, ticket pool.Ticket) {
-	watch := execute(ctx, onCluster("Slot of "+ticket.Node, 0), cluster.AwaitRecoveryEnd, ticket)
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		var ending pool.Ending
-		if watch.Get(ctx, &ending) == nil {
-			k.leave(ticket, ending)
-		}
-	})
-}
-
-func (k *slotKeeper) watchLimits(ctx workflow.Context) {
+// watch notices new limits, and the recoveries that have closed with no guard to say so. It is one
+// activity for them all: with one for each slot, their heartbeats would starve this workflow.
+func (k *slotKeeper) watch(ctx workflow.Context) {
 	k.watching = true
-	watch := execute(ctx, onCluster("Wait for the limits to change", 0), cluster.AwaitPoolChange, activities.PoolWatch{Pool: k.Name, Known: k.limits})
+	watch := execute(ctx, onCluster("Watch the limits and the slots", 0), cluster.AwaitPoolChange, activities.PoolWatch{Pool: k.Name, Known: k.limits})
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		var closed []pool.Ticket
-		_ = watch.Get(ctx, &closed) // it ends with an error only when the pool is cancelled
-		for _, ticket := range closed {
-			if k.Queued(ticket) {
-				k.leave(ticket, pool.Other)
-			}
+		var departures []pool.Departure
+		_ = watch.Get(ctx, &departures) // it ends with an error only when the pool is cancelled
+		for _, departure := range departures {
+			k.leave(departure)
 		}
 		k.watching, k.changed = false, true
 	})
 }
 
-func (k *slotKeeper) leave(ticket pool.Ticket, ending pool.Ending) {
-	k.Leave(ticket, ending)
+func (k *slotKeeper) leave(departure pool.Departure) {
+	k.Leave(departure)
 	k.changed = true
 }
 

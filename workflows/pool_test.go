@@ -3,6 +3,7 @@ package workflows
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -40,32 +41,43 @@ func newPoolSaga(t *testing.T, limits pool.Limits) *poolSaga {
 		}
 		return limits, nil
 	}
-	s.activities["AwaitPoolChange"] = func(ctx context.Context, in activities.PoolWatch) ([]pool.Ticket, error) {
+	s.activities["AwaitPoolChange"] = func(ctx context.Context, in activities.PoolWatch) ([]pool.Departure, error) {
 		if in.Known.OpensAt.IsZero() {
 			return nil, s.answerAt(ctx, 1000*time.Hour, nil)
 		}
 		return nil, s.answerAt(ctx, s.opensAt, nil)
-	}
-	s.activities["AwaitRecoveryEnd"] = func(ctx context.Context, ticket pool.Ticket) (pool.Ending, error) {
-		return "", s.answerAt(ctx, time.Duration(s.grant(ticket.Node)+10)*time.Minute, s.ending)
 	}
 	s.activities["Announce"] = func(a activities.Announcement) error {
 		s.announced = append(s.announced, a.Event.Message)
 		return nil
 	}
 	s.prepare = func() {
-		s.env.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, names.SignalSlot, mock.Anything).Return(nil).Maybe()
+		s.env.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, names.SignalSlot, mock.Anything).
+			Return(func(_, _, run, _ string, answer any) error {
+				if answer.(pool.Answer).Granted {
+					s.grant(strings.TrimPrefix(run, "run-"))
+				}
+				return nil
+			}).Maybe()
 	}
 	return s
 }
 
-func (s *poolSaga) grant(node string) (minute int) {
+func (s *poolSaga) grant(node string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, has := s.granted[node]; !has {
-		s.granted[node] = int(s.elapsed().Minutes())
+	s.granted[node] = int(s.elapsed().Minutes())
+}
+
+// leave plays the guards of the recoveries whose ten minutes are up.
+func (s *poolSaga) leave(minute int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for node, granted := range s.granted {
+		if granted+10 == minute {
+			s.signal(names.SignalLeave, pool.Departure{Run: "run-" + node, Ending: s.ending})
+		}
 	}
-	return s.granted[node]
 }
 
 func (s *poolSaga) joinAt(minute int, ticket pool.Ticket) {
@@ -79,6 +91,9 @@ func (s *poolSaga) renewAtMinute(minute int) {
 
 // runFor ends with a cancel, since a pool never ends by itself.
 func (s *poolSaga) runFor(d time.Duration) {
+	for minute := 1; minute < int(d.Minutes()); minute++ {
+		s.at(time.Duration(minute)*time.Minute, func() { s.leave(minute) })
+	}
 	s.at(d, func() { s.env.CancelWorkflow() })
 	err := s.play(names.PoolWorkflow, func() []any { return []any{&pool.State{}} }, pool.State{Name: "p"})
 	require.True(s.t, temporal.IsCanceledError(err), "%v", err)

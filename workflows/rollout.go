@@ -12,10 +12,12 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
-	"github.com/gpu-recovery/gpu-recovery/internal/pool"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
 	"github.com/gpu-recovery/gpu-recovery/internal/rollout"
 )
+
+// crowdHeartbeat is slow, since each heartbeat locks the workflow, and a rollout may be waiting for 200 recoveries.
+const crowdHeartbeat = 2 * time.Minute
 
 // roller runs one rollout. Its state is all in rollout.State, which each run hands to the next.
 type roller struct {
@@ -105,11 +107,8 @@ func (r *roller) fill(ctx workflow.Context, index int) error {
 	if len(r.Pools[index].Waiting) == 0 || r.Recall() != rollout.NoRecall {
 		return nil
 	}
-	local := workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
-		StartToCloseTimeout: 5 * time.Second, RetryPolicy: &temporal.RetryPolicy{MaximumInterval: 30 * time.Second}, Summary: "Count the slots of " + name,
-	})
-	var limits pool.Limits
-	if err := workflow.ExecuteLocalActivity(local, "MeasurePool", name).Get(ctx, &limits); err != nil {
+	limits, err := measurePool(ctx, name)
+	if err != nil {
 		return err
 	}
 	owners := r.Begin(index, limits.Concurrent, r.id)
@@ -130,7 +129,7 @@ func (r *roller) fill(ctx workflow.Context, index int) error {
 }
 
 func (r *roller) watch(ctx workflow.Context, owner marks.Owner, child workflow.Future) {
-	onOutcome(ctx, owner, child, func(o outcome.Outcome) { r.ended(owner, o) })
+	onOutcome(ctx, owner, child, crowdHeartbeat, func(o outcome.Outcome) { r.ended(owner, o) })
 }
 
 func (r *roller) ended(owner marks.Owner, o outcome.Outcome) {

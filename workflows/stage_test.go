@@ -144,7 +144,7 @@ func (s *stage) succeedByDefault() {
 	s.on("ConfirmDrained").Return(s.began, nil)
 	s.on("Quarantine").Return(true, nil)
 	s.on("ReadKernelLog").Return([]string{"Xid 119"}, nil)
-	for _, name := range []string{"JoinPool", "PauseClients", "ResumeClients", "Announce", "Untaint"} {
+	for _, name := range []string{"JoinPool", "ReturnSlot", "PauseClients", "ResumeClients", "Announce", "Untaint"} {
 		s.on(name).Return(nil)
 	}
 	for _, name := range []string{"Evict", "AwaitTermination", "AwaitClaimRelease", "LookAtDrain"} {

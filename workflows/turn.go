@@ -87,7 +87,7 @@ func (r *recovery) ticket() pool.Ticket {
 	}
 }
 
-// awaitSlot needs no undoing: the pool watches whoever holds a slot.
+// awaitSlot needs no undoing: the guard returns the slot, and failing that the pool takes it back.
 func (r *recovery) awaitSlot(ctx workflow.Context) error {
 	defer r.finish(ctx)
 	var answer pool.Answer
@@ -114,6 +114,9 @@ func (r *recovery) awaitSlot(ctx workflow.Context) error {
 		}
 	})
 	join := activities.JoinInput{Pool: r.settings.Pool, Ticket: r.ticket()}
+	r.show(ctx, blocker.Of(api.Blocker{
+		Kind: api.BlockerPool, Name: join.Pool, Reason: "has not answered yet", Hint: "If that lasts, see the workflow " + names.PoolID(join.Pool) + ".",
+	}))
 	for pause := firstRejoin; !answered(); pause = min(2*pause, lastRejoin) {
 		if err := r.start(ctx, onCluster("Ask pool "+join.Pool+" for a slot", 0), cluster.JoinPool, join).Get(ctx, nil); err != nil {
 			return err
@@ -137,7 +140,7 @@ func (r *recovery) lockNode(ctx workflow.Context) error {
 		WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE, StaticSummary: "Lock and guard of " + node,
 	})
 	for {
-		guard := workflow.ExecuteChildWorkflow(guardCtx, names.GuardWorkflow, marks.Guard{Owner: r.job.Owner})
+		guard := workflow.ExecuteChildWorkflow(guardCtx, names.GuardWorkflow, marks.Guard{Owner: r.job.Owner, Pool: r.settings.Pool})
 		err := guard.GetChildWorkflowExecution().Get(guardCtx, nil)
 		if _, held := errors.AsType[*temporal.ChildWorkflowExecutionAlreadyStartedError](err); !held {
 			return err

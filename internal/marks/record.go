@@ -58,6 +58,8 @@ type Reset struct {
 // Guard is the input of a node's guard workflow.
 type Guard struct {
 	Owner Owner `json:"owner"`
+	// Pool is told when the node is free. A sweep has none.
+	Pool string `json:"pool,omitempty"`
 	// Sweep is set when the owner has closed already, so the guard does not wait for that.
 	Sweep bool `json:"sweep,omitempty"`
 }

@@ -16,10 +16,11 @@ const (
 const (
 	// SignalProgress goes from a waiting activity to its recovery.
 	SignalProgress = "progress"
-	// SignalSlot goes from a pool to a recovery; SignalJoin and SignalStall go the other way.
+	// SignalSlot goes from a pool to a recovery; SignalJoin, SignalStall and SignalLeave go the other way.
 	SignalSlot  = "slot"
 	SignalJoin  = "join"
 	SignalStall = "stall"
+	SignalLeave = "leave"
 	// SignalFault brings a node's fault workflow a fault; SignalLook has it read the node's conditions and device taints.
 	SignalFault = "fault"
 	SignalLook  = "look"

@@ -61,6 +61,12 @@ const (
 	Other     Ending = "other"
 )
 
+// Departure says that a recovery has closed, and its node is free.
+type Departure struct {
+	Run    string `json:"run"`
+	Ending Ending `json:"ending,omitempty"`
+}
+
 // State is all that a pool remembers.
 type State struct {
 	Name string `json:"name"`
@@ -112,15 +118,15 @@ func (s *State) News(l Limits) (tickets []Ticket) {
 	return tickets
 }
 
-// Leave gives up a ticket's place or slot.
-func (s *State) Leave(t Ticket, ending Ending) {
-	s.Queue, s.Slots = slices.DeleteFunc(s.Queue, t.is), slices.DeleteFunc(s.Slots, t.is)
-	switch {
-	case ending == Recovered:
+// Leave gives up a run's place or slot. Its ending counts once, however often it is told.
+func (s *State) Leave(d Departure) {
+	t := Ticket{Run: d.Run}
+	if i := slices.IndexFunc(s.Slots, t.is); i >= 0 && d.Ending == Recovered {
 		s.FailuresInARow = 0
-	case ending == Failed && t.Unattended:
+	} else if i >= 0 && d.Ending == Failed && s.Slots[i].Unattended {
 		s.FailuresInARow++
 	}
+	s.Queue, s.Slots = slices.DeleteFunc(s.Queue, t.is), slices.DeleteFunc(s.Slots, t.is)
 }
 
 // Stall notes which budgets hold a slot's drain.

@@ -67,7 +67,10 @@ func TestTheBreakerCountsNodesWithinItsWindow(t *testing.T) {
 func TestTheBreakerCountsUnattendedFailuresInARow(t *testing.T) {
 	var s State
 	end := func(unattended bool, ending Ending) bool {
-		s.Leave(Ticket{Unattended: unattended}, ending)
+		s.Slots = append(s.Slots, Ticket{Run: "r", Unattended: unattended})
+		for range 2 { // its guard and the pool's own watch may both tell
+			s.Leave(Departure{Run: "r", Ending: ending})
+		}
 		return s.Trip(Limits{Failures: 2}, noon)
 	}
 	assert.Equal(t, []bool{false, false, false, false, false, true},
@@ -116,7 +119,7 @@ func TestSlotsKeepToTheLimitsAndToTheOrder(t *testing.T) {
 			},
 			"leave": func(t *rapid.T) {
 				if len(s.Slots) > 0 {
-					s.Leave(rapid.SampledFrom(s.Slots).Draw(t, "slot"), Other)
+					s.Leave(Departure{Run: rapid.SampledFrom(s.Slots).Draw(t, "slot").Run})
 				}
 			},
 			"": func(t *rapid.T) {

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +11,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/test/bed"
 	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
-	"github.com/gpu-recovery/gpu-recovery/test/replay"
 )
 
 func (s *scene) rolloutArgs(more ...string) []string {
@@ -123,7 +120,6 @@ func TestARolloutRefusesBadInputByName(t *testing.T) {
 	assert.Contains(t, (&recovery{s, "by-hand"}).ends(failed), `unknown key "selecter"`)
 }
 
-// With RECORD_HISTORIES=1, as `make histories` sets it, this also writes what test/replay replays.
 func TestTheFleetsWorkflowsReplay(t *testing.T) {
 	s := newScene(t, setup{policy: withRules("{name: xid, when: {xid: reset}, methods: [flr], limit: {runs: 1}}")})
 	s.sibling("second")
@@ -140,11 +136,6 @@ func TestTheFleetsWorkflowsReplay(t *testing.T) {
 	s.awaitVerdict("over-limit", 1)
 
 	for file, workflow := range map[string]*recovery{"rollout.json": rollout, "faults.json": s.faultsWorkflow(), "pool.json": {s, "gpu-recovery-pool-default"}} {
-		history := workflow.history()
-		require.NoError(t, replay.Scrub(history, s.Dir))
-		assert.NoError(t, replay.Check(history), file)
-		if os.Getenv("RECORD_HISTORIES") == "1" {
-			require.NoError(t, replay.Save(history, filepath.Join("..", "replay", "testdata", file)))
-		}
+		workflow.assertReplays(file)
 	}
 }

@@ -12,7 +12,19 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/test/replay"
 )
 
-// With RECORD_HISTORIES=1, as `make histories` sets it, this also writes what test/replay replays.
+// assertReplays also saves the history for test/replay when RECORD_HISTORIES names a set, as `make histories` does.
+func (r *recovery) assertReplays(file string) {
+	r.t.Helper()
+	history := r.history()
+	require.NoError(r.t, replay.Scrub(history, r.Dir))
+	assert.NoError(r.t, replay.Check(history), file)
+	if set := os.Getenv("RECORD_HISTORIES"); set != "" {
+		dir := filepath.Join("..", "replay", "testdata", set)
+		require.NoError(r.t, os.MkdirAll(dir, 0o755))
+		require.NoError(r.t, replay.Save(history, filepath.Join(dir, file)))
+	}
+}
+
 func TestEachEndingReplays(t *testing.T) {
 	t.Parallel()
 	blocked := func(s *scene, options ...startOption) *recovery {
@@ -71,12 +83,7 @@ func TestEachEndingReplays(t *testing.T) {
 			guard := &recovery{s, s.guardID()}
 			s.await("the guard to end", func() error { return unless(guard.state() != running, "it runs") })
 			for file, workflow := range map[string]*recovery{name + ".json": r, name + "-guard.json": guard} {
-				history := workflow.history()
-				require.NoError(t, replay.Scrub(history, s.Dir))
-				assert.NoError(t, replay.Check(history), file)
-				if os.Getenv("RECORD_HISTORIES") == "1" {
-					require.NoError(t, replay.Save(history, filepath.Join("..", "replay", "testdata", file)))
-				}
+				workflow.assertReplays(file)
 			}
 		})
 	}

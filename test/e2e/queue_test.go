@@ -93,3 +93,21 @@ func TestARequestThatCannotWorkDoesNotWaitForItsTurnToFail(t *testing.T) {
 
 	good.awaitBlocker(api.BlockerPool, "paused")
 }
+
+func TestASlotComesBackWhenItsGuardWasTerminatedToo(t *testing.T) {
+	s := newScene(t, setup{})
+	pod, budget := s.protectedPod("db")
+	first := s.start()
+	first.awaitBlocker(api.BlockerBudget, "db-budget")
+	second := s.start()
+	second.awaitBlocker(api.BlockerRecovery, first.id)
+
+	require.NoError(t, s.Client.TerminateWorkflow(s.ctx, s.guardID(), "", "a test"))
+	first.terminate()
+
+	second.awaitBlocker(api.BlockerBudget, "db-budget")
+	s.relax(budget)
+	second.ends(completed)
+	s.awaitGone(pod)
+	s.assertNodeAsFound()
+}

@@ -25,20 +25,20 @@ func load(t *testing.T, path string) *historypb.History {
 }
 
 func TestRecordedHistoriesReplay(t *testing.T) {
-	paths, err := filepath.Glob("testdata/*.json")
+	paths, err := filepath.Glob("testdata/*/*.json")
 	require.NoError(t, err)
-	for _, ending := range []string{"success", "cancel", "force", "timeout", "quarantine", "terminate"} {
-		assert.Contains(t, paths, "testdata/"+ending+".json")
+	for _, ending := range []string{"success", "cancel", "force", "timeout", "quarantine", "terminate", "pool", "faults", "rollout"} {
+		assert.Contains(t, paths, "testdata/1/"+ending+".json")
 	}
 	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
+		t.Run(path, func(t *testing.T) {
 			assert.NoError(t, replay.Check(load(t, path)))
 		})
 	}
 }
 
 func TestAHistoryOfOtherCodeDoesNotReplay(t *testing.T) {
-	history := load(t, "testdata/success.json")
+	history := load(t, "testdata/1/success.json")
 	events := history.GetEvents()
 	first := slices.IndexFunc(events, func(e *historypb.HistoryEvent) bool { return e.GetActivityTaskScheduledEventAttributes() != nil })
 	require.Positive(t, first)
