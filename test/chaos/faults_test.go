@@ -31,6 +31,8 @@ type fault struct {
 // Latecomers matter most around the last look.
 var lateSteps = []string{"Evict", "AwaitClaimRelease", "AwaitHolders", promises.StepConfirm, stepListClaims, stepListPods, promises.StepReset}
 
+var duplicate = &fault{name: "duplicate", perThousand: 60, do: (*episode).duplicate}
+
 var faults = []*fault{
 	{name: "kill worker", perThousand: 20, wide: true, do: (*episode).killWorker},
 	{name: "kill Temporal", perThousand: 6, wide: true, do: (*episode).killTemporal},
@@ -41,7 +43,7 @@ var faults = []*fault{
 	{name: "cancel", perThousand: 80, do: (*episode).cancel},
 	{name: "terminate", perThousand: 100, do: (*episode).terminate},
 	{name: "force", perThousand: 70, do: (*episode).force},
-	{name: "duplicate", perThousand: 80, do: (*episode).duplicate},
+	duplicate,
 	{name: "late pod", perThousand: 100, aims: lateSteps, do: (*episode).addLatePod},
 	{name: "late claim", perThousand: 100, aims: lateSteps, do: (*episode).addLateClaim},
 	{name: "late holder", perThousand: 100, aims: lateSteps, do: (*episode).addLateHolder},

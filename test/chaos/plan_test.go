@@ -106,6 +106,8 @@ func makePlan(dice *rand.Rand, number int) plan {
 		p.request.Method, p.fate = api.MethodAuto, fails // so it climbs the ladder
 	case roll < 28:
 		p.fate = oneOf(dice, fails, harms, hangs)
+	case roll < 34 && p.obstacle != "":
+		p.strikes = []strike{{fault: duplicate, step: promises.StepTaint}} // so it has to wait its turn
 	}
 	return p
 }

@@ -105,7 +105,7 @@ func (r *recorder) noteTenant(uid types.UID, revision int64, present bool, tenan
 }
 
 func versionOf(node *corev1.Node, change bed.Change) promises.NodeVersion {
-	version := promises.NodeVersion{Name: node.Name, Revision: change.Revision, Deleted: change.Deleted}
+	version := promises.NodeVersion{Name: node.Name, Revision: change.Revision}
 	if change.Deleted {
 		return version
 	}

@@ -85,7 +85,7 @@ func (c *checker) lookBefore(reset Reset) Look {
 // ownerOf is the run whose taint a reset ran under. A node that was deleted after the last look lost it innocently.
 func (c *checker) ownerOf(reset Reset) string {
 	now, looked := c.nodeAt(reset.Node, reset.First), c.nodeAt(reset.Node, c.lookBefore(reset).Revision)
-	if !looked.Deleted && now.UID != looked.UID {
+	if looked.UID != "" && now.UID != looked.UID {
 		return looked.Owner
 	}
 	return now.Owner

@@ -29,11 +29,10 @@ type Record struct {
 	Open []string
 }
 
-// NodeVersion is a node as one write left it.
+// NodeVersion is a node as one write left it. A deleted one has no UID.
 type NodeVersion struct {
 	Name, UID string
 	Revision  int64
-	Deleted   bool
 	// Owner is the value of the in-progress taint, which is a run's ID.
 	Owner       string
 	Quarantined bool

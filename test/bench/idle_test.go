@@ -1,0 +1,70 @@
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpu-recovery/gpu-recovery/test/bed"
+)
+
+// idleAgent watches for two minutes, which hold two long polls and one of Go's forced collections.
+func idleAgent(t *testing.T) []figure {
+	const node = "gpu"
+	lasts := shrunk(2 * time.Minute)
+	l := newLab(t, bed.ClusterOptions{})
+	l.addNode(node)
+	agent := l.startAgent(node)
+	l.startWorker()
+	l.product(node).begin()() // an agent that has worked is larger than a new one
+	time.Sleep(settling)
+
+	requests, before := l.temporalRequests(agent), l.usageOf(agent)
+	time.Sleep(lasts)
+	after := l.usageOf(agent)
+	return []figure{
+		under("resident, after one recovery", after.resident, 64, "MiB"),
+		under("of that, private", after.private, 20, "MiB"),
+		under(fmt.Sprintf("share of a core, over %s", lasts), 100*(after.cpuSeconds-before.cpuSeconds)/lasts.Seconds(), 0.1, "%"),
+		plain("Temporal requests a minute", (l.temporalRequests(agent)-requests)/lasts.Minutes(), ""),
+	}
+}
+
+func bigCluster(t *testing.T) []figure {
+	const podsEach = 30
+	nodes, lasts := shrunk(1000), shrunk(time.Minute)
+	l := newLab(t, bed.ClusterOptions{})
+	l.inParallel(nodes, func(i int) error { return l.addLifelikeNode(i, podsEach) })
+
+	began := time.Now()
+	worker := l.startWorker()
+	ready := time.Since(began)
+	time.Sleep(settling)
+	idleSince, before := time.Now(), l.usageOf(worker)
+	time.Sleep(lasts)
+	after := l.usageOf(worker)
+	return []figure{
+		under(fmt.Sprintf("worker's peak resident, %d nodes and %d pods", nodes, nodes*podsEach), after.peak, 300, "MiB"),
+		under(fmt.Sprintf("resident after %s idle", lasts), after.resident, 300, "MiB"),
+		atMost("API requests meanwhile, but for watches", float64(l.requestsSince(l.User, idleSince)), 0, ""),
+		plain("share of a core meanwhile", 100*(after.cpuSeconds-before.cpuSeconds)/lasts.Seconds(), "%"),
+		plain("start to ready", ready.Seconds(), "s"),
+	}
+}
+
+// usage has its memory in MiB.
+type usage struct{ resident, private, peak, cpuSeconds float64 }
+
+func (l *lab) usageOf(daemon *bed.Daemon) usage {
+	const mib = 1 << 20
+	process, err := procfs.NewProc(daemon.PID())
+	require.NoError(l.t, err)
+	status, err := process.NewStatus()
+	require.NoError(l.t, err)
+	stat, err := process.Stat()
+	require.NoError(l.t, err)
+	return usage{float64(status.VmRSS) / mib, float64(status.RssAnon) / mib, float64(status.VmHWM) / mib, stat.CPUTime()}
+}
