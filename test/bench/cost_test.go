@@ -57,11 +57,11 @@ func (l *lab) histories(recoveries int) (sum histories) {
 		sum = histories{}
 		missing := recoveries
 		for _, workflow := range listed.GetExecutions() {
-			described, err := l.Client.DescribeWorkflowExecution(ctx, workflow.GetExecution().GetWorkflowId(), workflow.GetExecution().GetRunId())
+			described, err := l.Client.DescribeWorkflow(ctx, workflow.GetExecution().GetWorkflowId(), workflow.GetExecution().GetRunId())
 			if err != nil {
 				return err
 			}
-			info := described.GetWorkflowExecutionInfo()
+			info := described.RawResponse.GetWorkflowExecutionInfo()
 			sum.events += float64(info.GetHistoryLength())
 			sum.bytes += float64(info.GetHistorySizeBytes())
 			if info.GetType().GetName() == api.RecoveryWorkflow {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -134,11 +135,11 @@ func (f *fleet) checkMisdeeds(t *testing.T, episodeNumber int) {
 
 func assertBroken(t *testing.T, verdict promises.Verdict, promise promises.Promise, says string) {
 	t.Helper()
-	var found string
+	var found []string
 	for _, violation := range verdict.Violations {
 		if violation.Promise == promise {
-			found += violation.What + "\n"
+			found = append(found, violation.What)
 		}
 	}
-	assert.Contains(t, found, says, "the checker missed a breach of promise %d", promise)
+	assert.Contains(t, strings.Join(found, "\n"), says, "the checker missed a breach of promise %d", promise)
 }
