@@ -42,7 +42,7 @@ func (c *Cluster) view(ctx context.Context, node string) (*kube.View, error) {
 
 // final marks the errors that no retry cures.
 func final(err error) error {
-	if _, refused := errors.AsType[*gpu.Refusal](err); refused {
+	if _, refused := errors.AsType[*gpu.RefusalError](err); refused {
 		return never(names.ErrRefused, "%v", err)
 	}
 	switch {

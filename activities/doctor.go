@@ -25,8 +25,9 @@ type Examination struct {
 
 // ExamineCluster checks the policy, the worker's permissions, DRA and the marks on nodes.
 func (c *Cluster) ExamineCluster(ctx context.Context) (Examination, error) {
-	exam := Examination{Findings: []doctor.Finding{c.examineSearch(), c.examinePolicy(), c.examineAccess(ctx)}}
-	if exam.Findings[2].Level == doctor.Problem && c.Kube.Ready() != nil {
+	access := c.examineAccess(ctx)
+	exam := Examination{Findings: []doctor.Finding{c.examineSearch(), c.examinePolicy(), access}}
+	if filled := c.Kube.Ready() == nil; access.Level == doctor.Problem && !filled {
 		return exam, nil // the rest needs the cache, which cannot fill
 	}
 	if err := c.Kube.Sync(ctx); err != nil {
@@ -116,7 +117,11 @@ func (c *Cluster) examineMarks(ctx context.Context) ([]doctor.Finding, error) {
 		if err != nil {
 			return nil, err
 		}
-		if left {
+		if left && marks.Read(node).ByHand() {
+			findings = append(findings, doctor.Finding{
+				Check: "taints", Level: doctor.Problem, Nodes: []string{node.Name}, Detail: "someone has set the product's taint by hand", Fix: untaintHint,
+			})
+		} else if left {
 			findings = append(findings, doctor.Finding{
 				Check: "taints", Level: doctor.Problem, Nodes: []string{node.Name}, Detail: "marked by a run that has closed or is unknown",
 				Fix: "Its guard removes the taint once no reset can be running. If it stays, see the workflow gpu-recovery-guard-NODE.",

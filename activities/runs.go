@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/connect"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
@@ -48,8 +49,7 @@ func (c *Cluster) awaitBusyNode(ctx context.Context, node, holder string, run *c
 
 // openGuard returns a node's running guard and the recovery that started it, or nil.
 func (c *Cluster) openGuard(ctx context.Context, node string) (guard, parent *commonpb.WorkflowExecution, err error) {
-	described, err := c.Temporal.DescribeWorkflowExecution(ctx, names.GuardID(node), "")
-	info := described.GetWorkflowExecutionInfo()
+	info, err := connect.Describe(ctx, c.Temporal, names.GuardID(node), "")
 	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
 		return nil, nil, unlessUnknown(err)
 	}
@@ -68,8 +68,7 @@ func (c *Cluster) awaitClose(ctx context.Context, workflowID, run string) (*hist
 
 // IsOpen reports whether a run is still running. One that Temporal does not know is not.
 func IsOpen(ctx context.Context, temporal client.Client, workflowID, run string) (bool, error) {
-	described, err := temporal.DescribeWorkflowExecution(ctx, workflowID, run)
-	info := described.GetWorkflowExecutionInfo()
+	info, err := connect.Describe(ctx, temporal, workflowID, run)
 	return info != nil && info.GetCloseTime() == nil, unlessUnknown(err)
 }
 

@@ -18,6 +18,8 @@ import (
 
 const tolerateHint = "Let their DaemonSets tolerate " + api.TaintInProgress + " (for the GPU Operator, under daemonsets.tolerations)."
 
+const untaintHint = "When they are done: kubectl taint node NODE " + api.TaintInProgress + "-"
+
 // TaintInput is the input of Taint.
 type TaintInput struct {
 	Job drain.Job `json:"job"`
@@ -44,9 +46,11 @@ func (c *Cluster) Taint(ctx context.Context, in TaintInput) (TaintResult, error)
 			snapshot.Node = node
 			result.Before = offer.Note(in.Job, snapshot)
 			if in.Validates && !in.RecordOnly && result.Before.ClientsShy {
-				return &gpu.Refusal{Reason: "the validation Job needs the paused GPU clients back while the node is still tainted. " + tolerateHint}
+				return &gpu.RefusalError{Reason: "the validation Job needs the paused GPU clients back while the node is still tainted. " + tolerateHint}
 			}
-			result.Other = owner.Mark(node, !in.RecordOnly)
+			if result.Other = owner.Mark(node, !in.RecordOnly); result.Other != nil && result.Other.ByHand() {
+				return &gpu.RefusalError{Reason: "someone has set the taint " + api.TaintInProgress + " by hand. " + untaintHint}
+			}
 			return nil
 		})
 	})

@@ -14,6 +14,7 @@ import (
 	"go.temporal.io/sdk/converter"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/connect"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
 )
@@ -97,11 +98,11 @@ func (r remote) scan(ctx context.Context, query string, f filter) ([]execution, 
 
 // describe returns the zero execution when there is no such workflow.
 func (r remote) describe(ctx context.Context, id, run string) (execution, error) {
-	answer, err := r.DescribeWorkflowExecution(ctx, id, run)
+	info, err := connect.Describe(ctx, r, id, run)
 	if _, missing := errors.AsType[*serviceerror.NotFound](err); err != nil && !missing {
 		return execution{}, fmt.Errorf("looking for %.64q: %w", id, err)
 	}
-	return execution{answer.GetWorkflowExecutionInfo()}, nil
+	return execution{info}, nil
 }
 
 // find takes a workflow ID or a node's name. For a node it returns the open recoveries,

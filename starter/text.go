@@ -100,7 +100,12 @@ func statusText(s api.Status, now time.Time) string {
 	if len(s.Blockers) > 0 {
 		text += "Blocked by:\n" + blockersText(s.Blockers)
 	}
-	for i, attempt := range s.Attempts {
+	return text + attemptsText(s.Attempts) + section("Kernel log", s.KernelLog)
+}
+
+func attemptsText(attempts []api.Attempt) string {
+	var text strings.Builder
+	for i, attempt := range attempts {
 		var lines []string
 		if attempt.Output != "" {
 			lines = strings.Split(strings.TrimSpace(attempt.Output), "\n")
@@ -110,9 +115,9 @@ func statusText(s api.Status, now time.Time) string {
 			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s %s %s: %s", verdict, check.GPU, check.Name, check.Detail), ": "))
 		}
 		title := fmt.Sprintf("Attempt %d, %s, %s", i+1, plain(string(attempt.Method)), plain(string(attempt.Outcome)))
-		text += cmp.Or(section(title, lines), title+"\n")
+		text.WriteString(cmp.Or(section(title, lines), title+"\n"))
 	}
-	return text + section("Kernel log", s.KernelLog)
+	return text.String()
 }
 
 func listText(statuses []api.Status, now time.Time) string {

@@ -31,7 +31,7 @@ func runSweeper(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) {
 			case <-ticker.C:
 			}
 			for _, node := range k.Nodes() {
-				if record := marks.Read(node); record != nil {
+				if record := marks.Read(node); record != nil && !record.ByHand() {
 					if err := sweep(ctx, c, record.Owner); err != nil && ctx.Err() == nil {
 						log.Warn("Sweeping failed, and is tried again", "node", node.Name, "error", err)
 					}

@@ -19,8 +19,11 @@ import (
 // pod is free to go, and with more than one the API refuses outright.
 type gate []*policyv1.PodDisruptionBudget
 
-// budgetIndex finds a pod's budgets, with each selector compiled once.
-type budgetIndex map[string][]selectingBudget
+// budgetIndex finds a pod's budgets without trying each on every pod. A budget is filed under one
+// label that it requires, or under none.
+type budgetIndex map[budgetKey][]selectingBudget
+
+type budgetKey struct{ namespace, label, value string }
 
 type selectingBudget struct {
 	*policyv1.PodDisruptionBudget
@@ -31,9 +34,15 @@ func indexBudgets(budgets []*policyv1.PodDisruptionBudget) budgetIndex {
 	index := budgetIndex{}
 	for _, budget := range budgets {
 		// The eviction API, too, passes over a selector that it cannot read.
-		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil {
-			index[budget.Namespace] = append(index[budget.Namespace], selectingBudget{budget, selector})
+		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+		if err != nil || budget.Spec.Selector == nil {
+			continue
 		}
+		key := budgetKey{namespace: budget.Namespace}
+		for key.label, key.value = range budget.Spec.Selector.MatchLabels {
+			break
+		}
+		index[key] = append(index[key], selectingBudget{budget, selector})
 	}
 	return index
 }
@@ -43,8 +52,12 @@ func (index budgetIndex) gateOf(pod *corev1.Pod) gate {
 	if pod.Status.Phase == corev1.PodPending || isFinished(pod) || pod.DeletionTimestamp != nil {
 		return nil
 	}
+	filed := slices.Clone(index[budgetKey{namespace: pod.Namespace}])
+	for label, value := range pod.Labels {
+		filed = append(filed, index[budgetKey{pod.Namespace, label, value}]...)
+	}
 	var g gate
-	for _, budget := range index[pod.Namespace] {
+	for _, budget := range filed {
 		if budget.selector.Matches(labels.Set(pod.Labels)) {
 			g = append(g, budget.PodDisruptionBudget)
 		}

@@ -128,7 +128,7 @@ var (
 	podResource  = schema.GroupResource{Resource: "pods"}
 	errBudget    = withCause(apierrors.NewTooManyRequests("Cannot evict pod", 10), policyv1.DisruptionBudgetCause)
 	errWebhook   = apierrors.NewTooManyRequests(`admission webhook "vm.example.com" denied the request: migrating`, 0)
-	errNoVerb    = apierrors.NewForbidden(podResource, "a", errors.New(`User "w" cannot create resource "pods/eviction" in API group ""`))
+	errNoVerb    = apierrors.NewForbidden(podResource, "a", errors.New(`user "w" cannot create resource "pods/eviction" in API group ""`))
 	errThrottled = apierrors.NewTooManyRequests("Too many requests, please try again later.", 7)
 )
 

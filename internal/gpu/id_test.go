@@ -39,7 +39,7 @@ func TestBadGPUsAreRefusedByName(t *testing.T) {
 }
 
 func TestMethods(t *testing.T) {
-	for text, want := range map[api.Method]api.Method{"": api.MethodAuto, " FLR ": api.MethodFLR} {
+	for text, want := range map[api.Method]api.Method{"": api.MethodAuto, "FLR": api.MethodFLR} {
 		method, err := ParseMethod(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, method)

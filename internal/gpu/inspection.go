@@ -95,7 +95,7 @@ type Holder struct {
 	Pod string `json:"pod,omitempty"`
 }
 
-// Refusal is an error that no retry cures: an unknown GPU, an unsupported method.
-type Refusal struct{ Reason string }
+// RefusalError is an error that no retry cures: an unknown GPU, an unsupported method.
+type RefusalError struct{ Reason string }
 
-func (r *Refusal) Error() string { return r.Reason }
+func (r *RefusalError) Error() string { return r.Reason }

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
@@ -97,7 +96,7 @@ func (v Validation) job(namespace string) (*batchv1.Job, error) {
 		container.Resources.Limits[corev1.ResourceName(name)] = quantity
 	}
 	pod := corev1.PodSpec{
-		RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: ptr.To(false),
+		RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false),
 		// Affinity, not nodeName: only the scheduler allocates DRA claims.
 		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{
@@ -122,9 +121,9 @@ func (v Validation) job(namespace string) (*batchv1.Job, error) {
 			Labels: labels, Annotations: map[string]string{api.AnnotationWorkflow: v.Owner.WorkflowID},
 		},
 		Spec: batchv1.JobSpec{
-			BackoffLimit:            ptr.To[int32](0),
-			ActiveDeadlineSeconds:   ptr.To(max(1, int64(v.Spec.Timeout.Or(DefaultValidationTimeout).Seconds()))),
-			TTLSecondsAfterFinished: ptr.To(int32(validationKept.Seconds())),
+			BackoffLimit:            new(int32(0)),
+			ActiveDeadlineSeconds:   new(max(1, int64(v.Spec.Timeout.Or(DefaultValidationTimeout).Seconds()))),
+			TTLSecondsAfterFinished: new(int32(validationKept.Seconds())),
 			Template:                corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod},
 		},
 	}, nil

@@ -14,7 +14,7 @@ import (
 )
 
 // Inspect pins ids to GPUs, and works out which of the methods can reset them
-// and what each reaches. It changes nothing. An error that no retry cures is a *gpu.Refusal.
+// and what each reaches. It changes nothing. An error that no retry cures is a *gpu.RefusalError.
 func (m *Machine) Inspect(ctx context.Context, ids []string, methods []api.Method) (gpu.Inspection, error) {
 	ids, err := gpu.ParseIDs(ids)
 	if err != nil {

@@ -121,5 +121,5 @@ func isDone(done <-chan struct{}) bool {
 }
 
 func refuse(format string, args ...any) error {
-	return &gpu.Refusal{Reason: fmt.Sprintf(format, args...)}
+	return &gpu.RefusalError{Reason: fmt.Sprintf(format, args...)}
 }

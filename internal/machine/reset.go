@@ -21,7 +21,7 @@ var errClosed = errors.New("the agent is stopping")
 
 // Reset carries out an order, at most once. The same order again gets the same
 // answer, or joins the attempt while it runs. The end of ctx ends only the wait.
-// An order that could never be carried out gets a *gpu.Refusal.
+// An order that could never be carried out gets a *gpu.RefusalError.
 func (m *Machine) Reset(ctx context.Context, order gpu.Order) (gpu.Result, error) {
 	if err := validateOrder(order); err != nil {
 		return gpu.Result{}, refuse("invalid reset order: %v", err)

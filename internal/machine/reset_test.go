@@ -179,7 +179,7 @@ func TestOrdersAreNotTrusted(t *testing.T) {
 		order := n.order(api.MethodFLR, gpu0)
 		spoil(&order)
 		_, err := n.agent.Reset(t.Context(), order)
-		var refusal *gpu.Refusal
+		var refusal *gpu.RefusalError
 		require.ErrorAs(t, err, &refusal, want)
 		assert.Contains(t, refusal.Reason, want)
 	}

@@ -83,7 +83,7 @@ func (n *node) inspect(method api.Method, ids ...string) gpu.Inspection {
 func (n *node) refusal(method api.Method, ids ...string) string {
 	n.t.Helper()
 	_, err := n.agent.Inspect(n.t.Context(), ids, []api.Method{method})
-	var refusal *gpu.Refusal
+	var refusal *gpu.RefusalError
 	require.ErrorAs(n.t, err, &refusal)
 	return refusal.Reason
 }

@@ -81,6 +81,9 @@ func Read(node *corev1.Node) *Record {
 	return &record
 }
 
+// ByHand reports whether this is a taint with no value. No run sets one, so it is someone else's.
+func (o Owner) ByHand() bool { return o.Run == "" }
+
 // Is reports whether the node is the one that the owner started on.
 func (o Owner) Is(node *corev1.Node) bool {
 	return node != nil && (o.NodeUID == "" || o.NodeUID == node.UID)

@@ -58,7 +58,9 @@ func TestTheValidationJobMustPass(t *testing.T) {
 			})
 			assert.Equal(t, api.PhaseVerifying, r.status().Phase)
 			assert.Empty(t, s.taints.untaints())
-			edit(s, pod, func(p *corev1.Pod) { metav1.SetMetaDataAnnotation(&p.ObjectMeta, bed.AnnotationFinishAs, string(phase)) })
+			edit(s, pod, func(p *corev1.Pod) {
+				metav1.SetMetaDataAnnotation(&p.ObjectMeta, bed.AnnotationFinishAs, string(phase))
+			})
 			if phase == corev1.PodSucceeded {
 				r.assertRecovers()
 				assert.Contains(t, checkNames(r.status()), "validation")

@@ -4,7 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -61,4 +63,17 @@ func TestTheSweeperWaitsForARunningReset(t *testing.T) {
 	s.awaitUntaint()
 	s.assertNodeAsFound()
 	require.Len(t, s.host.Resets(), 1)
+}
+
+func TestATaintWithNoValueIsSomeoneElses(t *testing.T) {
+	s := newScene(t, setup{})
+	s.node = edit(s, s.node, func(n *corev1.Node) {
+		n.Spec.Taints = []corev1.Taint{{Key: api.TaintInProgress, Effect: corev1.TaintEffectNoSchedule}}
+	})
+	pod := s.pod("work")
+
+	assert.Contains(t, s.start().ends(failed), "by hand")
+
+	time.Sleep(4 * aWhile) // two sweeps
+	s.assertLeftAlone(pod)
 }
