@@ -60,7 +60,7 @@ func (c *Cluster) InspectNode(ctx context.Context, r api.Request) (Settings, err
 		if isRejection(err) {
 			return Settings{}, never(names.ErrRefused, "%v", err)
 		} else if err != nil {
-			return Settings{}, err
+			return Settings{}, final(err)
 		}
 	}
 	return Settings{
@@ -78,7 +78,7 @@ func (c *Cluster) findNode(ctx context.Context, name string) (*corev1.Node, erro
 }
 
 func isRejection(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
+	return apierrors.IsForbidden(err) && !drain.IsRBAC(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
 }
 
 // NamePods returns the names of a node's pods, by the UIDs that the host knows them by.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/kube"
+	"github.com/gpu-recovery/gpu-recovery/internal/names"
 )
 
 // HeartbeatEvery is also how soon an activity hears that it was cancelled.
@@ -25,15 +27,18 @@ var errWorkerStopping = errors.New("the worker is stopping; another takes this s
 // stops, and reports it to its recovery when it keeps failing.
 type Interceptor struct {
 	interceptor.WorkerInterceptorBase
+	// Kube is nil in an agent.
+	Kube *kube.Client
 }
 
 // InterceptActivity implements interceptor.WorkerInterceptor.
-func (*Interceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
-	return &attended{interceptor.ActivityInboundInterceptorBase{Next: next}}
+func (i *Interceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	return &attended{interceptor.ActivityInboundInterceptorBase{Next: next}, i.Kube}
 }
 
 type attended struct {
 	interceptor.ActivityInboundInterceptorBase
+	kube *kube.Client
 }
 
 func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.ExecuteActivityInput) (any, error) {
@@ -61,7 +66,7 @@ func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.Execut
 		}
 	}()
 
-	result, err := a.Next.ExecuteActivity(ctx, in)
+	result, err := a.execute(ctx, in)
 	switch {
 	case err == nil:
 	case errors.Is(context.Cause(ctx), errWorkerStopping):
@@ -76,4 +81,16 @@ func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.Execut
 		}))
 	}
 	return result, err
+}
+
+// execute believes a missing permission only from an API server that is ready. One that has just started denies everything.
+func (a *attended) execute(ctx context.Context, in *interceptor.ExecuteActivityInput) (any, error) {
+	result, err := a.Next.ExecuteActivity(ctx, in)
+	if denial, ok := errors.AsType[*temporal.ApplicationError](err); !ok || denial.Type() != names.ErrForbidden || a.kube == nil {
+		return result, err
+	}
+	if err := a.kube.ServerReady(ctx); err != nil {
+		return nil, err
+	}
+	return a.Next.ExecuteActivity(ctx, in)
 }

@@ -36,7 +36,7 @@ func (c *Cluster) RunValidation(ctx context.Context, v kube.Validation) ([]api.C
 	if isRejection(err) {
 		return []api.Check{{Name: "validation", Detail: err.Error()}}, nil
 	}
-	return []api.Check{check}, err
+	return []api.Check{check}, final(err)
 }
 
 func (c *Cluster) awaitChecks(ctx context.Context, in OfferInput, check func(drain.Snapshot) []api.Check) ([]api.Check, error) {

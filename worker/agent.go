@@ -69,7 +69,10 @@ func openMachine(ctx context.Context, lc fx.Lifecycle, flags *agentFlags, log *s
 
 func pollNodeQueue(m *machine.Machine, t *temporal, p *process, flags *agentFlags) {
 	options := worker.Options{DisableWorkflowWorker: true, WorkerStopTimeout: agentStopTimeout, MaxConcurrentActivityExecutionSize: 32}
-	t.poll(names.NodeQueue(flags.node), options, func(_ context.Context, w worker.Worker) {
+	t.poll(names.NodeQueue(flags.node), options, &activities.Interceptor{}, func(_ context.Context, w worker.Worker) {
 		w.RegisterActivity(&activities.Node{Machine: m, Clock: clock.RealClock{}, Version: p.version})
+		if err := unmapStartupPages(); err != nil {
+			t.log.Debug("The pages that only start-up needed stay mapped", "error", err)
+		}
 	})
 }

@@ -42,9 +42,9 @@ func newTemporal(lc fx.Lifecycle, log *slog.Logger, h *health, t *tasks) (*tempo
 }
 
 // poll works on a task queue while the process runs. prepare is called once Temporal answers, before the first task.
-func (t *temporal) poll(queue string, options worker.Options, prepare func(context.Context, worker.Worker)) {
+func (t *temporal) poll(queue string, options worker.Options, attend *activities.Interceptor, prepare func(context.Context, worker.Worker)) {
 	fatal := make(chan error, 1)
-	options.Interceptors = []interceptor.WorkerInterceptor{&activities.Interceptor{}}
+	options.Interceptors = []interceptor.WorkerInterceptor{attend}
 	options.MaxHeartbeatThrottleInterval = activities.HeartbeatEvery / 2
 	options.OnFatalError = func(err error) { fatal <- err }
 

@@ -82,7 +82,7 @@ func pollWorkflows(t *temporal, cluster *activities.Cluster) {
 		MaxConcurrentActivityTaskPollers:   8,
 		MaxConcurrentWorkflowTaskPollers:   8,
 	}
-	t.poll(api.TaskQueue, options, func(ctx context.Context, w worker.Worker) {
+	t.poll(api.TaskQueue, options, &activities.Interceptor{Kube: cluster.Kube}, func(ctx context.Context, w worker.Worker) {
 		workflows.Register(w)
 		w.RegisterActivity(cluster)
 		cluster.Searchable.Store(t.registerSearchAttributes(ctx))

@@ -60,3 +60,11 @@ func (c *Client) Denied(ctx context.Context, needs ...Need) ([]string, error) {
 	}
 	return denied, nil
 }
+
+// ServerReady returns nil once the API server has loaded all that it needs, the roles among it.
+func (c *Client) ServerReady(ctx context.Context) error {
+	if err := c.api.CoreV1().RESTClient().Get().AbsPath("/readyz").Timeout(requestTimeout).Do(ctx).Error(); err != nil {
+		return fmt.Errorf("the API server is not ready: %w", err)
+	}
+	return nil
+}

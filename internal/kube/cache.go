@@ -12,11 +12,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/dra"
@@ -77,8 +79,8 @@ func newInformer[T any, List runtime.Object](h *hub, source lister[List], filter
 		return options
 	}
 	listWatch := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return source.List(ctx, filtered(options))
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			return listTrimmed(ctx, source, filter, trim)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			return source.Watch(ctx, filtered(options))
@@ -114,6 +116,25 @@ func newInformer[T any, List runtime.Object](h *hub, source lister[List], filter
 		DeleteFunc: func(object any) { h.publish(topicsOf(object)) },
 	})
 	return i
+}
+
+// listTrimmed reads in pages, and trims each as it comes. The informer's own list
+// is one answer from the watch cache, which would hold every whole pod at once.
+func listTrimmed[T any, List runtime.Object](ctx context.Context, source lister[List], filter metav1.ListOptions, trim func(*T)) (runtime.Object, error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page, err := source.List(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		return page, meta.EachListItem(page, func(object runtime.Object) error {
+			if typed, ok := any(object).(*T); ok {
+				trim(typed)
+			}
+			return nil
+		})
+	})
+	list, _, err := pages.ListWithAlloc(ctx, filter)
+	return list, err
 }
 
 func filed[T any](i *informer, topic string) []*T {

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -153,4 +154,25 @@ func (s *scene) rehearse(operation registrationv1.OperationType, pod *corev1.Pod
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: dryRun}
 	return core.RESTClient().Post().AbsPath("/api/v1").Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
 		SubResource("eviction").MaxRetries(0).Body(eviction).Do(s.ctx).Error()
+}
+
+func TestAnAPIServerThatIsStillStartingIsNotTakenForAMissingPermission(t *testing.T) {
+	s := newScene(t, setup{noWorker: true})
+	var denials atomic.Int32
+	s.startWorkerBehind(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		switch starting := denials.Load() < 3; {
+		case starting && r.URL.Path == "/readyz":
+			http.Error(w, "informer-sync failed", http.StatusInternalServerError)
+		case starting && strings.HasSuffix(r.URL.Path, "/eviction"):
+			denials.Add(1)
+			http.Error(w, `user "worker" cannot create resource "pods/eviction"`, http.StatusForbidden)
+		default:
+			forward.ServeHTTP(w, r)
+		}
+	})
+	pod := s.pod("work")
+
+	s.start().assertRecovers(pod)
+
+	assert.EqualValues(t, 3, denials.Load())
 }
