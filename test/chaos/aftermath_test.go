@@ -40,7 +40,7 @@ func (f *fleet) finishRecord() promises.Record {
 		})
 		return err
 	})
-	record.Open = open
+	record.Open = append(record.Open, open...)
 	f.readAuditLog(&record)
 	for _, n := range f.nodes {
 		assert.Len(f.t, n.host.Resets(), n.resetsSeen, "%s began a reset outside any episode", n.name)

@@ -64,13 +64,11 @@ func (e *episode) play() bool {
 	e.node.episode.Store(nil)
 	stopHost()
 
-	ended := true
 	for _, r := range e.recoveries {
 		r.NodeDeleted = e.nodeDeleted.Load()
-		ended = ended && r.Ending != ""
 		e.note(func(record *promises.Record) { record.Recoveries = append(record.Recoveries, *r) })
 	}
-	return ended && e.tidy()
+	return e.tidy()
 }
 
 // reach lets loose the strikes that are aimed at a step or an earlier one. The channel closes when they have landed.

@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -60,16 +61,17 @@ func (e *episode) order(order promises.Order, landed func(), send func(ctx conte
 	}
 	e.mu.Unlock()
 	landed()
-	e.must(string(order)+" "+r.ID, func(ctx context.Context) error {
-		err := send(ctx, r.ID)
-		if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {
-			return nil
-		}
-		return err
-	})
+	e.must(string(order)+" "+r.ID, func(ctx context.Context) error { return unlessClosed(send(ctx, r.ID)) })
 }
 
-// follow reads a recovery's history as it grows, then its guard's. One that stays open is left without an ending.
+func unlessClosed(err error) error {
+	if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {
+		return nil
+	}
+	return err
+}
+
+// follow reads a recovery's history as it grows, then its guard's.
 func (e *episode) follow(r *promises.Recovery, reached func(step string)) {
 	var guard *commonpb.WorkflowExecution
 	r.Steps, r.Closed = e.readHistory(r.ID, r.Run, reached, func(event *historypb.HistoryEvent) {
@@ -82,7 +84,7 @@ func (e *episode) follow(r *promises.Recovery, reached func(step string)) {
 		close(e.closed)
 	}
 	reached(stepGuard)
-	if guard != nil && r.Ending != "" {
+	if guard != nil {
 		r.GuardSteps, r.GuardClosed = e.readHistory(guard.GetWorkflowId(), guard.GetRunId(), func(string) {}, func(*historypb.HistoryEvent) {})
 	}
 }
@@ -90,7 +92,7 @@ func (e *episode) follow(r *promises.Recovery, reached func(step string)) {
 func (f *fleet) readHistory(id, run string, reached func(string), each func(*historypb.HistoryEvent)) (done []promises.Step, closed time.Time) {
 	var latest *historypb.HistoryEvent
 	stepOf := map[int64]int{}
-	err := f.insist(func(ctx context.Context) error {
+	readToEnd := func(ctx context.Context) error {
 		for events := f.Client.GetWorkflowHistory(ctx, id, run, true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 			event, err := events.Next()
 			if err != nil {
@@ -111,9 +113,14 @@ func (f *fleet) readHistory(id, run string, reached func(string), each func(*his
 			each(event)
 		}
 		return nil
-	})
-	if err != nil {
-		return done, time.Time{}
+	}
+	if f.insist(readToEnd) != nil {
+		// Left to run, it would act unrecorded, and one fault would show as many.
+		f.note(func(r *promises.Record) { r.Open = append(r.Open, fmt.Sprintf("workflow %s, after %s,", id, patience)) })
+		f.must("end "+id, func(ctx context.Context) error {
+			return unlessClosed(f.Client.TerminateWorkflow(ctx, id, run, "stuck"))
+		})
+		f.must("read the history of "+id, readToEnd)
 	}
 	return done, latest.GetEventTime().AsTime()
 }

@@ -25,7 +25,7 @@ type Record struct {
 	Outages    []Outage
 	// Written are the resources that the workers tried to write, and HostFiles all that is in the hosts' var.
 	Written, HostFiles []string
-	// Open names the workflows and pool slots that were left at the end.
+	// Open names the workflows and pool slots that got stuck, or were left at the end.
 	Open []string
 }
 
