@@ -56,7 +56,7 @@ var forgeries = []struct {
 	}},
 	{"the taint comes off in mid-reset", promises.TaintComesOff, "during the", func(f forgery) { f.reset.Last = f.untaint.Revision }},
 	{"a guard stays open", promises.TaintComesOff, "left open", func(f forgery) { f.Open = []string{"a guard"} }},
-	{"no reset ran", promises.NoFalseSuccess, "saw no reset", func(f forgery) { f.reset.GPU = "another" }},
+	{"no reset ran", promises.NoFalseSuccess, "saw no reset", func(f forgery) { f.Resets = nil }},
 	{"the checks came before the reset's end", promises.NoFalseSuccess, "no check followed", func(f forgery) {
 		for i := range f.Resets {
 			f.Resets[i].Ended = f.Resets[i].Ended.Add(time.Hour)
@@ -92,7 +92,7 @@ func (f *fleet) checkForgeries(t *testing.T, clean promises.Record) {
 func pickSuccess(t *testing.T, record *promises.Record) forgery {
 	t.Helper()
 	for i, r := range record.Recoveries {
-		if r.Ending != promises.Completed || len(r.Sent) > 0 || r.NodeDeleted {
+		if r.Ending != promises.Completed || len(r.Sent) > 0 || r.NodeDeleted || r.Request.Method == api.MethodAuto {
 			continue
 		}
 		began := r.Status.Attempts[0].StartedAt
