@@ -37,6 +37,13 @@ demo: tools ## Watch a recovery on a local cluster; KEEP=1 leaves it running
 	go build -o bin/demo ./test/demo
 	@exec bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
+chaos: tools ## Recover 1,000 times while things break, and check the promises; SEED=N repeats a run
+	go test -count=1 -v -timeout 1h ./test/chaos -seed $(or $(SEED),0) -recoveries $(or $(RECOVERIES),1000) -nodes 48
+
+bench: tools ## Measure beside a kubectl drain script; ROWS=a,b picks rows
+	go test -count=1 -v -timeout 1h ./test/bench -rows $(or $(ROWS),all)
+	go test -run '^$$' -bench . ./test/bench
+
 histories: tools ## Record a new set of histories for test/replay, beside the earlier ones
 	RECORD_HISTORIES=$$(($$(ls test/replay/testdata | wc -l) + 1)) go test -count=1 -run '^(TestEachEndingReplays|TestTheFleetsWorkflowsReplay)$$' ./test/e2e
 

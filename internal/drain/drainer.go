@@ -14,6 +14,8 @@ import (
 const (
 	// cacheLag is how long the cache may disagree with the API server before that is asked again.
 	cacheLag = time.Second
+	// reportEvery keeps the wording of reports from slowing a drain whose pods all go at once.
+	reportEvery = 100 * time.Millisecond
 	// stagger spaces the evictions under one budget. Two at once conflict inside the API server,
 	// which then sleeps for half a second; one that takes longer than this is asleep already.
 	stagger = 40 * time.Millisecond
@@ -54,7 +56,7 @@ type Drainer struct {
 	Job     Job
 	Cluster Cluster
 	Clock   clock.Clock
-	// Report hears what is in the way, after every look at the cluster. It must not block.
+	// Report hears what is in the way, whenever that may have changed. It must not block.
 	Report func(blocker.Report)
 	// Left is what later goals still wait for, once Run has met this one.
 	Left blocker.Report
@@ -65,6 +67,7 @@ type Drainer struct {
 	lanes map[string]chan struct{}
 	// doubtSince is when the cache began to show the node without the taint.
 	doubtSince time.Time
+	reportedAt time.Time
 }
 
 type answer struct {
@@ -119,6 +122,10 @@ func (d *Drainer) step(ctx context.Context, goal Goal) (met bool, wakeAt time.Ti
 	for _, c := range d.pacer.next(assessment.candidates, now) {
 		d.send(ctx, c)
 	}
+	if due := d.reportedAt.Add(reportEvery); now.Before(due) {
+		return false, due, nil
+	}
+	d.reportedAt = now
 	d.Report(assessment.report(d.pacer.explain))
 	return false, d.pacer.wakeAt(now), nil
 }

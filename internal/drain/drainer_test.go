@@ -158,6 +158,7 @@ func TestAClosedBudgetGetsOneProbeEveryThirtySeconds(t *testing.T) {
 		assert.Equal(t, []string{"late", "d2"}, s.after(time.Millisecond))
 
 		s.change(func(c *Snapshot) { c.Pods = c.Pods[:3] })
+		s.after(reportEvery)
 		report := s.blockers()
 		assert.Len(t, s.after(24*time.Hour), 24*120)
 		assert.Equal(t, report, s.blockers())
@@ -205,6 +206,7 @@ func TestAcceptedEvictionsStartNoThrottleAndAreNotRepeated(t *testing.T) {
 
 func TestDrainedIsCheckedAheadOfTheThrottle(t *testing.T) {
 	onStage(t, newJob(), Released, podsNamed("vm"), nil, map[string]error{"vm": errWebhook}, func(t *testing.T, s *stage) {
+		s.after(reportEvery)
 		assert.Contains(t, s.blockers(), "vm.example.com")
 		s.change(func(c *Snapshot) { c.Pods = nil })
 		assert.Len(t, s.done, 1)
