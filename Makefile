@@ -20,8 +20,10 @@ kustomize: ## Regenerate the kustomize bases from the chart
 	deploy/kustomize/generate
 
 # Never cached: the cache cannot see the binary that the end-to-end tests build.
+# The packages under test/ run in turn, since each starts servers that want the whole machine.
 test: tools ## Run every test, on real servers where a test needs them
-	go test -count=1 -timeout 15m $(TESTFLAGS) ./...
+	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /test/)
+	go test -count=1 -p 1 -timeout 15m $(TESTFLAGS) ./test/...
 
 # The flag is in GOFLAGS so that the binary under test has it too. A race ends that process, and so fails its test.
 race: tools ## Run every test under the race detector

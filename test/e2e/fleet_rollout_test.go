@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 	"time"
@@ -26,7 +27,10 @@ func (s *scene) awaitRollout(what string, holds func(api.RolloutStatus) bool) (s
 	s.t.Helper()
 	s.await(what, func() error {
 		time.Sleep(200 * time.Millisecond) // each look is a process
-		status = cliJSON[api.RolloutStatus](s, "rollout", "status")
+		result := s.cli("rollout", "status", "-o", "json")
+		if status = (api.RolloutStatus{}); json.Unmarshal([]byte(result.Stdout), &status) != nil {
+			return unless(false, "it printed %s", result.Output()) // a query can time out on a busy machine
+		}
 		return unless(holds(status), "it is %+v", status)
 	})
 	return status

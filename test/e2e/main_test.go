@@ -12,7 +12,7 @@ import (
 )
 
 // The tests mostly wait, so many more than one per core run at once. -parallel overrides it.
-const parallelTests = "16"
+const parallelTests = "12"
 
 // shared serves every test that does not need servers of its own.
 var shared *bed.Bed

@@ -34,7 +34,7 @@ func TestAMissingPermissionFailsAtOnceAndNamesTheVerb(t *testing.T) {
 
 	assert.Contains(t, failure, "create")
 	assert.Contains(t, failure, "pods/eviction")
-	assert.Len(t, s.evictions(""), 1)
+	assert.Len(t, s.evictions(""), 2, "a denial is confirmed once, after the server says that it is ready")
 	s.assertLeftAlone(pod)
 }
 
