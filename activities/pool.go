@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/client"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
@@ -22,6 +23,8 @@ const (
 	limitsRecheck = time.Second
 	ticketRecheck = 10 * time.Second
 	queueChecked  = 100
+	// answersAtOnce keeps a long queue's news from crowding out other requests to Temporal.
+	answersAtOnce = 16
 )
 
 // JoinInput is the input of JoinPool.
@@ -40,6 +43,24 @@ func SignalPool(ctx context.Context, temporal client.Client, name, signal string
 	options := client.StartWorkflowOptions{TaskQueue: api.TaskQueue, StaticSummary: "Pool " + name}
 	_, err := temporal.SignalWithStartWorkflow(ctx, names.PoolID(name), signal, payload, options, names.PoolWorkflow, pool.State{Name: name})
 	return err
+}
+
+// AnswerRecoveries signals each its pool's answer, and returns those that turn out to have left.
+func (c *Cluster) AnswerRecoveries(ctx context.Context, letters []pool.Letter) ([]pool.Departure, error) {
+	var group errgroup.Group
+	group.SetLimit(answersAtOnce)
+	departures := make([][]pool.Departure, len(letters))
+	for i, letter := range letters {
+		group.Go(func() error {
+			err := c.Temporal.SignalWorkflow(ctx, letter.To.WorkflowID, letter.To.Run, names.SignalSlot, letter.Answer)
+			if closed := err != nil && unlessUnknown(err) == nil; closed {
+				departures[i], err = c.departures(ctx, []pool.Ticket{letter.To})
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(departures...), err
 }
 
 // MeasurePool reads a pool's limits from the policy and the cached nodes.

@@ -123,5 +123,10 @@ func (r *recovery) raiseStalls(ctx workflow.Context) {
 // announce does not wait: an event that cannot be written holds nothing up.
 func (r *recovery) announce(ctx workflow.Context, notify event.Kind, e kube.Event) {
 	e.Key, e.Serial = r.job.Owner.Run+" "+e.Key, workflow.Now(ctx).UnixMilli()
-	execute(uncancelled(ctx), onCluster(e.Reason, time.Minute), cluster.Announce, activities.Announcement{Owner: r.job.Owner, Event: e, Notify: notify})
+	input := activities.Announcement{Owner: r.job.Owner, Event: e, Notify: notify}
+	workflow.Go(uncancelled(ctx), func(ctx workflow.Context) {
+		if !tryInTask(ctx, e.Reason, cluster.Announce, input, nil) {
+			execute(ctx, onCluster(e.Reason, time.Minute), cluster.Announce, input)
+		}
+	})
 }

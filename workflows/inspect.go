@@ -35,7 +35,7 @@ func (r *recovery) accept(ctx workflow.Context, input json.RawMessage) error {
 
 func (r *recovery) inspectNode(ctx workflow.Context) error {
 	r.enter(ctx, api.PhaseInspecting, "Checking the node")
-	err := r.do(ctx, onCluster("Check node "+r.request.Node, clusterPatience), cluster.InspectNode, r.request, &r.settings)
+	err := r.doQuickly(ctx, onCluster("Check node "+r.request.Node, clusterPatience), cluster.InspectNode, r.request, &r.settings)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,8 @@ const (
 	agentPatience = 30 * time.Second
 	// clusterPatience bounds the steps that come before any change, and those that only read.
 	clusterPatience = 5 * time.Minute
+	// taskPatience is short, since signals and queries wait while a local activity runs.
+	taskPatience = time.Second
 )
 
 // onCluster retries without limit. A zero limit means no deadline either.
@@ -53,6 +55,15 @@ func askAgent(node, summary string) workflow.ActivityOptions {
 
 func execute(ctx workflow.Context, options workflow.ActivityOptions, activity any, args ...any) workflow.Future {
 	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity, args...)
+}
+
+// tryInTask runs a step that is nearly always over at once as a local activity, which spares Temporal
+// two tasks and five events. If that does not work out, the caller runs it as an ordinary activity.
+func tryInTask(ctx workflow.Context, summary string, activity, input, result any) (done bool) {
+	ctx = workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
+		Summary: summary, ScheduleToCloseTimeout: taskPatience, RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1},
+	})
+	return workflow.ExecuteLocalActivity(ctx, activity, input).Get(ctx, result) == nil
 }
 
 // uncancelled returns a context for work that must finish even after a cancel.

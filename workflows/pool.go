@@ -20,8 +20,8 @@ import (
 const (
 	// historyLimit is where a long-lived workflow continues as new, which keeps its replay quick.
 	historyLimit = 2000
-	// maxSignalsInFlight stays well under Temporal's limit on pending signals.
-	maxSignalsInFlight = 200
+	// lettersPerBatch keeps a grant from waiting behind the news for a whole queue.
+	lettersPerBatch = 100
 )
 
 // slotKeeper runs one pool. Its state is all in pool.State, which each run hands to the next.
@@ -31,8 +31,9 @@ type slotKeeper struct {
 	// changed is set by whatever may let a queued recovery go ahead.
 	changed  bool
 	watching bool
-	// sending counts what must be out before the run ends; inFlight, the signals that Temporal has.
-	sending, inFlight int
+	outbox   pool.Outbox
+	// sending counts the activities that must end before the run does.
+	sending int
 }
 
 func runPool(ctx workflow.Context, state pool.State) error {
@@ -40,6 +41,7 @@ func runPool(ctx workflow.Context, state pool.State) error {
 	if err := k.listen(ctx); err != nil {
 		return err
 	}
+	workflow.Go(ctx, k.deliver)
 	for {
 		if err := workflow.Await(ctx, func() bool { return k.changed || isLong(ctx) }); err != nil {
 			return err
@@ -53,7 +55,10 @@ func runPool(ctx workflow.Context, state pool.State) error {
 		}
 	}
 	// Signals that came with this task have been handled by the time that the wait ends.
-	if err := workflow.Await(ctx, func() bool { return k.sending == 0 && len(workflow.GetUnhandledSignalNames(ctx)) == 0 }); err != nil {
+	settled := func() bool {
+		return k.sending == 0 && k.outbox.Empty() && len(workflow.GetUnhandledSignalNames(ctx)) == 0
+	}
+	if err := workflow.Await(ctx, settled); err != nil {
 		return err
 	}
 	return workflow.NewContinueAsNewError(ctx, names.PoolWorkflow, k.State)
@@ -68,9 +73,9 @@ func (k *slotKeeper) listen(ctx workflow.Context) error {
 	onSignal(ctx, names.SignalJoin, "Sent by a recovery that wants a slot.", func(ctx workflow.Context, ticket pool.Ticket) {
 		switch k.changed = true; {
 		case k.Holds(ticket):
-			k.tell(ctx, ticket, pool.Answer{Granted: true})
+			k.outbox.Put(ticket, pool.Answer{Granted: true})
 		case !k.Join(ticket, workflow.Now(ctx)):
-			k.tell(ctx, ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
+			k.outbox.Put(ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
 		}
 	})
 	onSignal(ctx, names.SignalLeave, "Sent by a recovery's guard, once the node is free.", func(_ workflow.Context, d pool.Departure) { k.leave(d) })
@@ -101,10 +106,10 @@ func (k *slotKeeper) admit(ctx workflow.Context) error {
 		k.announceTrip(ctx)
 	}
 	for _, ticket := range k.Admit(limits) {
-		k.tell(ctx, ticket, pool.Answer{Granted: true})
+		k.outbox.Put(ticket, pool.Answer{Granted: true})
 	}
 	for _, ticket := range k.News(limits) {
-		k.tell(ctx, ticket, pool.Answer{Blocker: k.Blocker(ticket, limits)})
+		k.outbox.Put(ticket, pool.Answer{Blocker: k.Blocker(ticket, limits)})
 	}
 	if len(k.Queue)+len(k.Slots) > 0 && !k.watching {
 		k.watch(ctx)
@@ -122,21 +127,14 @@ func measurePool(ctx workflow.Context, name string) (limits pool.Limits, err err
 	return limits, err
 }
 
-// tell drops a queued recovery that cannot be reached: it has closed.
-func (k *slotKeeper) tell(ctx workflow.Context, ticket pool.Ticket, answer pool.Answer) {
-	k.sending++
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		defer func() { k.sending-- }()
-		if workflow.Await(ctx, func() bool { return k.inFlight < maxSignalsInFlight }) != nil {
-			return
-		}
-		k.inFlight++
-		err := workflow.SignalExternalWorkflow(ctx, ticket.WorkflowID, ticket.Run, names.SignalSlot, answer).Get(ctx, nil)
-		k.inFlight--
-		if err != nil && k.Queued(ticket) {
-			k.leave(pool.Departure{Run: ticket.Run})
-		}
-	})
+// deliver sends the answers through an activity, a batch at a time. SignalExternalWorkflow
+// would lock this workflow twice for each, and take minutes when the pool is busy.
+func (k *slotKeeper) deliver(ctx workflow.Context) {
+	for workflow.Await(ctx, func() bool { return !k.outbox.Empty() }) == nil {
+		k.sending++
+		k.leaveAfter(ctx, execute(ctx, onCluster("Answer the recoveries", 0), cluster.AnswerRecoveries, k.outbox.Take(lettersPerBatch)))
+		k.sending--
+	}
 }
 
 // watch notices new limits, and the recoveries that have closed with no guard to say so. It is one
@@ -145,13 +143,18 @@ func (k *slotKeeper) watch(ctx workflow.Context) {
 	k.watching = true
 	watch := execute(ctx, onCluster("Watch the limits and the slots", 0), cluster.AwaitPoolChange, activities.PoolWatch{Pool: k.Name, Known: k.limits})
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		var departures []pool.Departure
-		_ = watch.Get(ctx, &departures) // it ends with an error only when the pool is cancelled
-		for _, departure := range departures {
-			k.leave(departure)
-		}
+		k.leaveAfter(ctx, watch)
 		k.watching, k.changed = false, true
 	})
+}
+
+// leaveAfter waits for an activity that finds closed recoveries, and takes their places back.
+func (k *slotKeeper) leaveAfter(ctx workflow.Context, found workflow.Future) {
+	var departures []pool.Departure
+	_ = found.Get(ctx, &departures) // it ends with an error only when the pool is cancelled
+	for _, departure := range departures {
+		k.leave(departure)
+	}
 }
 
 func (k *slotKeeper) leave(departure pool.Departure) {

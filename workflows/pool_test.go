@@ -3,13 +3,11 @@ package workflows
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/mock"
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/temporal"
 
@@ -51,14 +49,13 @@ func newPoolSaga(t *testing.T, limits pool.Limits) *poolSaga {
 		s.announced = append(s.announced, a.Event.Message)
 		return nil
 	}
-	s.prepare = func() {
-		s.env.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, names.SignalSlot, mock.Anything).
-			Return(func(_, _, run, _ string, answer any) error {
-				if answer.(pool.Answer).Granted {
-					s.grant(strings.TrimPrefix(run, "run-"))
-				}
-				return nil
-			}).Maybe()
+	s.activities["AnswerRecoveries"] = func(letters []pool.Letter) ([]pool.Departure, error) {
+		for _, letter := range letters {
+			if letter.Answer.Granted {
+				s.grant(letter.To.Node)
+			}
+		}
+		return nil, nil
 	}
 	return s
 }

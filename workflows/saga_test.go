@@ -25,7 +25,6 @@ type saga struct {
 	// activities are stand-ins, by name. recovery stands in for the GPURecovery workflow.
 	activities map[string]any
 	recovery   func(workflow.Context, api.Request) error
-	prepare    func()
 	script     []*sagaCue
 
 	runs int
@@ -116,7 +115,5 @@ func (s *saga) equip(now time.Time) {
 			s.env.RegisterDelayedCallback(func() { cue.done = true; cue.do() }, max(time.Millisecond, s.began.Add(cue.at).Sub(now)))
 		}
 	}
-	if s.prepare != nil {
-		s.prepare()
-	}
+
 }

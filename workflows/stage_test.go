@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"slices"
@@ -38,14 +39,14 @@ type stage struct {
 
 	// steps are the activities in the order that they started.
 	steps []startedStep
-	// events is an upper bound on the history: an activity makes 6 and a cancel 2, a timer 5, a signal 4.
+	// events is an upper bound on the history: an activity makes 6 and a cancel 2, a local one 1, a timer 5, a signal 4.
 	events int
 }
 
 type startedStep struct {
 	name, id string
 	at       time.Duration
-	input    converter.EncodedValues
+	input    json.RawMessage
 }
 
 func newStage(t *testing.T) *stage {
@@ -59,17 +60,28 @@ func newStage(t *testing.T) *stage {
 	s.RegisterActivity(&activities.Cluster{})
 	s.RegisterActivity(&activities.Node{})
 	s.SetOnTimerScheduledListener(func(string, time.Duration) { s.events += 5 })
-	s.SetOnActivityStartedListener(func(info *activity.Info, _ context.Context, input converter.EncodedValues) {
-		if info.WorkflowExecution.ID == names.GuardID("n") {
-			return // a recovery's guard has a history of its own
-		}
-		s.events += 8
-		s.steps = append(s.steps, startedStep{info.ActivityType.Name, info.ActivityID, s.Now().Sub(s.began), input})
-		if info.ActivityType.Name == "JoinPool" {
-			s.signal(names.SignalSlot, pool.Answer{Granted: true})
-		}
+	s.SetOnActivityStartedListener(func(info *activity.Info, _ context.Context, values converter.EncodedValues) {
+		var input json.RawMessage
+		require.NoError(t, values.Get(&input))
+		s.noteStart(info, input, 8)
+	})
+	s.SetOnLocalActivityStartedListener(func(info *activity.Info, _ context.Context, values []any) {
+		input, err := json.Marshal(values[0])
+		require.NoError(t, err)
+		s.noteStart(info, input, 1)
 	})
 	return s
+}
+
+func (s *stage) noteStart(info *activity.Info, input json.RawMessage, events int) {
+	if info.WorkflowExecution.ID == names.GuardID("n") {
+		return // a recovery's guard has a history of its own
+	}
+	s.events += events
+	s.steps = append(s.steps, startedStep{info.ActivityType.Name, info.ActivityID, s.Now().Sub(s.began), input})
+	if info.ActivityType.Name == "JoinPool" {
+		s.signal(names.SignalSlot, pool.Answer{Granted: true})
+	}
 }
 
 func rung(method api.Method, affected ...gpu.Address) gpu.Rung {
@@ -107,7 +119,7 @@ func inputsOf[T any](s *stage, name string) []T {
 	var inputs []T
 	for _, step := range s.started(name) {
 		var input T
-		require.NoError(s.t, step.input.Get(&input))
+		require.NoError(s.t, json.Unmarshal(step.input, &input))
 		inputs = append(inputs, input)
 	}
 	return inputs

@@ -50,6 +50,14 @@ func (r *recovery) do(ctx workflow.Context, options workflow.ActivityOptions, ac
 	return r.start(ctx, options, activity, input).Get(ctx, result)
 }
 
+// doQuickly is do for a step that seldom has to wait.
+func (r *recovery) doQuickly(ctx workflow.Context, options workflow.ActivityOptions, activity, input, result any) error {
+	if tryInTask(ctx, options.Summary, activity, input, result) {
+		return nil
+	}
+	return r.do(ctx, options, activity, input, result)
+}
+
 func (r *recovery) enter(ctx workflow.Context, phase api.Phase, message string) {
 	r.status.Message = message
 	if phase != r.status.Phase {

@@ -118,7 +118,7 @@ func (r *recovery) awaitSlot(ctx workflow.Context) error {
 		Kind: api.BlockerPool, Name: join.Pool, Reason: "has not answered yet", Hint: "If that lasts, see the workflow " + names.PoolID(join.Pool) + ".",
 	}))
 	for pause := firstRejoin; !answered(); pause = min(2*pause, lastRejoin) {
-		if err := r.start(ctx, onCluster("Ask pool "+join.Pool+" for a slot", 0), cluster.JoinPool, join).Get(ctx, nil); err != nil {
+		if err := r.join(ctx, join); err != nil {
 			return err
 		}
 		if _, err := awaitFor(ctx, pause, "Ask the pool again", answered); err != nil {
@@ -129,6 +129,15 @@ func (r *recovery) awaitSlot(ctx workflow.Context) error {
 		return fail(names.ErrRefused, "%s", answer.Refusal)
 	}
 	return hopeless
+}
+
+// join leaves the pool's blocker in the status.
+func (r *recovery) join(ctx workflow.Context, input activities.JoinInput) error {
+	options := onCluster("Ask pool "+input.Pool+" for a slot", 0)
+	if tryInTask(ctx, options.Summary, cluster.JoinPool, input, nil) {
+		return nil
+	}
+	return r.start(ctx, options, cluster.JoinPool, input).Get(ctx, nil)
 }
 
 // lockNode starts the guard. Temporal cancels it however this workflow closes, and it then cleans up.

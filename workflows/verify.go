@@ -93,10 +93,15 @@ func (r *recovery) awaitOffered(ctx workflow.Context, rung gpu.Rung) (checks []a
 			return nil, err
 		}
 	}
-	if !r.before.Empty() {
-		input := activities.OfferInput{Job: r.job, Before: r.before, Timeout: r.patience(paused || rung.Method == api.MethodReboot)}
-		err = r.do(ctx, onCluster("Wait until the GPUs are offered again", input.Timeout+verifyGrace), cluster.AwaitOffered, input, &checks)
+	if r.before.Empty() {
+		return nil, nil
 	}
+	input := activities.OfferInput{Job: r.job, Before: r.before}
+	if tryInTask(ctx, "Check that the GPUs are offered", cluster.AwaitOffered, input, &checks) && len(activities.Failed(checks)) == 0 {
+		return checks, nil
+	}
+	checks, input.Timeout = nil, r.patience(paused || rung.Method == api.MethodReboot)
+	err = r.do(ctx, onCluster("Wait until the GPUs are offered again", input.Timeout+verifyGrace), cluster.AwaitOffered, input, &checks)
 	return checks, err
 }
 

@@ -78,3 +78,21 @@ func TestAWaitThatNeverSettlesStaysBounded(t *testing.T) {
 	assert.Less(t, len(sent), 900)
 	assert.Equal(t, 50, sent[50].PodsLeft, "early changes are not held back")
 }
+
+func TestADrainThatMovesQuicklyIsReportedWhenItStopsOrWithinTwoSeconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		relay := NewRelay(clock.RealClock{})
+		var sent []int
+		go relay.Run(t.Context(), func(_ context.Context, r Report) error {
+			sent = append(sent, r.PodsLeft)
+			return nil
+		})
+		for left := 30; left > 0; left-- {
+			relay.Offer(Report{PodsLeft: left})
+			time.Sleep(70 * time.Millisecond)
+		}
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		assert.Equal(t, []int{5, 1}, sent)
+	})
+}

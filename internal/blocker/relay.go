@@ -8,8 +8,12 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// settle keeps a wait that ends at once out of the history altogether.
-const settle = 300 * time.Millisecond
+const (
+	// settle keeps a wait that ends at once out of the history altogether.
+	settle = 300 * time.Millisecond
+	// maxSettles is how often a report that is still changing is given that long again.
+	maxSettles = 6
+)
 
 // Earliest is how long after the start of a wait its nth change may enter a
 // workflow's history. A quiet wait is never held back by it. One that changes
@@ -54,12 +58,10 @@ func (r *Relay) Run(ctx context.Context, send func(context.Context, Report) erro
 		if sent != nil && sent.Equal(*r.latest.Load()) {
 			continue
 		}
-		select {
-		case <-ctx.Done():
+		report := r.settled(ctx, began.Add(Earliest(count+1)))
+		if ctx.Err() != nil {
 			return
-		case <-r.clock.After(max(settle, Earliest(count+1)-r.clock.Since(began))):
 		}
-		report := r.latest.Load()
 		if sent != nil && sent.Equal(*report) {
 			continue
 		}
@@ -69,4 +71,21 @@ func (r *Relay) Run(ctx context.Context, send func(context.Context, Report) erro
 		}
 		sent, count = report, count+1
 	}
+}
+
+// settled returns the latest report, no sooner than a time, and once it has stood still for a moment.
+func (r *Relay) settled(ctx context.Context, earliest time.Time) *Report {
+	report := r.latest.Load()
+	for range maxSettles {
+		select {
+		case <-ctx.Done():
+			return report
+		case <-r.clock.After(max(settle, earliest.Sub(r.clock.Now()))):
+		}
+		before := report
+		if report = r.latest.Load(); report.Equal(*before) {
+			break
+		}
+	}
+	return report
 }

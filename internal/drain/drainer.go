@@ -16,6 +16,8 @@ const (
 	cacheLag = time.Second
 	// reportEvery keeps the wording of reports from slowing a drain whose pods all go at once.
 	reportEvery = 100 * time.Millisecond
+	// A crowd of pods brings news without pause, and each piece has them all judged again. A rest gathers it.
+	crowd, crowdRest = 20, 10 * time.Millisecond
 	// stagger spaces the evictions under one budget. Two at once conflict inside the API server,
 	// which then sleeps for half a second; one that takes longer than this is asleep already.
 	stagger = 40 * time.Millisecond
@@ -68,6 +70,8 @@ type Drainer struct {
 	// doubtSince is when the cache began to show the node without the taint.
 	doubtSince time.Time
 	reportedAt time.Time
+	// restUntil is the soonest time of the next step.
+	restUntil time.Time
 }
 
 type answer struct {
@@ -102,6 +106,9 @@ func (d *Drainer) step(ctx context.Context, goal Goal) (met bool, wakeAt time.Ti
 	d.doubtSince = time.Time{}
 
 	assessment := Assess(d.Job, snapshot, now)
+	if assessment.podsLeft() > crowd {
+		d.restUntil = now.Add(crowdRest)
+	}
 	if d.meets(assessment, goal) {
 		if goal < Confirmed {
 			if d.Job.Force != ForceNow {
@@ -156,21 +163,29 @@ func (d *Drainer) meets(a Assessment, goal Goal) bool {
 	return len(a.candidates) == 0 && (goal < Terminated || len(a.pods) == 0) && (goal < Released || len(a.claims) == 0)
 }
 
+// sleep takes answers until the time, or until there is news and the rest is over.
 func (d *Drainer) sleep(ctx context.Context, until time.Time) error {
 	timer := d.Clock.NewTimer(until.Sub(d.Clock.Now()))
 	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-d.Cluster.Changed():
-	case <-timer.C():
-	case a := <-d.answers:
-		d.pacer.answered(a.call, a.err, d.Clock.Now())
-		if a.call.cause == causeRBAC {
-			return a.err
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-timer.C():
+			return nil
+		case <-d.Cluster.Changed():
+		case a := <-d.answers:
+			d.pacer.answered(a.call, a.err, d.Clock.Now())
+			if a.call.cause == causeRBAC {
+				return a.err
+			}
 		}
+		rest := d.restUntil.Sub(d.Clock.Now())
+		if rest <= 0 {
+			return nil
+		}
+		timer.Reset(rest)
 	}
-	return nil
 }
 
 func (d *Drainer) send(ctx context.Context, c *call) {

@@ -23,18 +23,21 @@ func (j Job) usesAffectedGPU(pod *corev1.Pod, holds []dra.Hold) bool {
 
 // asksPluginForGPU leaves out the extended resources that DRA serves, since their claim tells.
 func asksPluginForGPU(pod *corev1.Pod) bool {
-	servedByDRA := map[string]bool{}
-	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
-		for _, mapping := range extended.RequestMappings {
-			servedByDRA[mapping.ResourceName] = true
-		}
-	}
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for name, quantity := range container.Resources.Limits {
-			if gpu.IsResource(string(name)) && !quantity.IsZero() && !servedByDRA[string(name)] {
-				return true
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			for name, quantity := range containers[i].Resources.Limits {
+				if gpu.IsResource(string(name)) && !quantity.IsZero() && !isServedByDRA(pod, name) {
+					return true
+				}
 			}
 		}
 	}
 	return false
+}
+
+func isServedByDRA(pod *corev1.Pod, name corev1.ResourceName) bool {
+	extended := pod.Status.ExtendedResourceClaimStatus
+	return extended != nil && slices.ContainsFunc(extended.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool {
+		return m.ResourceName == string(name)
+	})
 }

@@ -29,13 +29,6 @@ type Ticket struct {
 	Told uint32 `json:"told,omitempty"`
 }
 
-// Answer is what a pool tells a recovery: go ahead, why to wait, or why never.
-type Answer struct {
-	Granted bool         `json:"granted,omitempty"`
-	Blocker *api.Blocker `json:"blocker,omitempty"`
-	Refusal string       `json:"refusal,omitempty"`
-}
-
 // Limits is what the policy and the cluster allow a pool now.
 type Limits struct {
 	Nodes       int      `json:"nodes"`

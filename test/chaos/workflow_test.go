@@ -129,6 +129,11 @@ func stepBegunBy(event *historypb.HistoryEvent) string {
 	if event.GetStartChildWorkflowExecutionInitiatedEventAttributes() != nil {
 		return stepLock
 	}
+	if data := event.GetMarkerRecordedEventAttributes().GetDetails()["data"]; data != nil {
+		var local struct{ ActivityType string }
+		_ = converter.GetDefaultDataConverter().FromPayloads(data, &local) // any other marker is no step
+		return local.ActivityType
+	}
 	return event.GetActivityTaskScheduledEventAttributes().GetActivityType().GetName()
 }
 
