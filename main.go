@@ -24,7 +24,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
 	root := starter.Command(version)
-	root.AddCommand(worker.WorkerCommand(version), worker.AgentCommand(version), starter.CleanupCommand(version))
+	root.AddCommand(worker.Commands(version)...)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)
 		os.Exit(1)

@@ -2,9 +2,7 @@ package activities
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
@@ -18,27 +16,15 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/notify"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 // noteTimeout bounds what a step loses to an event that cannot be written.
 const noteTimeout = 3 * time.Second
 
-// Announcement is an event on a node, and perhaps a notification of it. One about a pool has no node.
-type Announcement struct {
-	Owner  marks.Owner `json:"owner"`
-	Pool   string      `json:"pool,omitempty"`
-	Event  kube.Event  `json:"event"`
-	Notify event.Kind  `json:"notify,omitempty"`
-}
-
-// Delivery is one notification to one target. The target is a hash, so that its URL stays out of Temporal.
-type Delivery struct {
-	Target string      `json:"target"`
-	Event  event.Event `json:"event"`
-}
-
 // Announce records the event, and starts a workflow for each notification, so that a slow target holds nothing up.
-func (c *Cluster) Announce(ctx context.Context, a Announcement) error {
+func (c *Cluster) Announce(ctx context.Context, a wire.Announcement) error {
 	activity.GetLogger(ctx).Info(a.Event.Message, "event", a.Event.Reason, "node", a.Owner.Node)
 	var errs []error
 	if a.Owner.Node != "" {
@@ -53,9 +39,9 @@ func (c *Cluster) Announce(ctx context.Context, a Announcement) error {
 			continue
 		}
 		_, err := c.Temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
-			ID: "gpu-recovery-notify-" + digest(a.Event.Key, a.Notify, target.URL, target.URLFile), TaskQueue: api.TaskQueue,
+			ID: "gpu-recovery-notify-" + words.Hash(a.Event.Key, string(a.Notify), target.URL, target.URLFile), TaskQueue: api.TaskQueue,
 			WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, StaticSummary: "Notify: " + string(a.Notify),
-		}, names.NotificationWorkflow, Delivery{
+		}, names.NotificationWorkflow, wire.Delivery{
 			Target: targetOf(target),
 			Event:  event.Event{Kind: a.Notify, Node: a.Owner.Node, Pool: a.Pool, WorkflowID: a.Owner.WorkflowID, Message: a.Event.Message},
 		})
@@ -65,7 +51,7 @@ func (c *Cluster) Announce(ctx context.Context, a Announcement) error {
 }
 
 // note announces beside a step's real work, which must not fail for it.
-func (c *Cluster) note(ctx context.Context, a Announcement) {
+func (c *Cluster) note(ctx context.Context, a wire.Announcement) {
 	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
 	defer cancel()
 	if err := c.Announce(ctx, a); err != nil {
@@ -75,11 +61,11 @@ func (c *Cluster) note(ctx context.Context, a Announcement) {
 
 // noteLater keeps a step's event off the path to the reset, which must follow the last checks closely.
 func (c *Cluster) noteLater(ctx context.Context, owner marks.Owner, key, reason, message string) {
-	go c.note(context.WithoutCancel(ctx), Announcement{Owner: owner, Event: kube.Event{Key: owner.Run + " " + key, Reason: reason, Message: message}})
+	go c.note(context.WithoutCancel(ctx), wire.Announcement{Owner: owner, Event: kube.Event{Key: owner.Run + " " + key, Reason: reason, Message: message}})
 }
 
 // Notify sends one notification.
-func (c *Cluster) Notify(ctx context.Context, d Delivery) error {
+func (c *Cluster) Notify(ctx context.Context, d wire.Delivery) error {
 	for _, target := range c.Policy.Current().Notifications {
 		if targetOf(target) == d.Target {
 			return notify.Send(ctx, target, d.Event)
@@ -88,9 +74,4 @@ func (c *Cluster) Notify(ctx context.Context, d Delivery) error {
 	return never(names.ErrRefused, "the policy no longer has this notification's target")
 }
 
-func targetOf(n policy.Notification) string { return digest(n.URL, n.URLFile) }
-
-func digest(parts ...any) string {
-	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
-	return fmt.Sprintf("%x", sum[:10])
-}
+func targetOf(n policy.Notification) string { return words.Hash(n.URL, n.URLFile) }

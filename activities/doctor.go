@@ -14,19 +14,15 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/offer"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
-// Examination is the cluster's part of `doctor`, and the nodes whose agents are to be asked.
-type Examination struct {
-	Findings []doctor.Finding `json:"findings"`
-	GPUNodes []string         `json:"gpuNodes,omitempty"`
-}
-
 // ExamineCluster checks the policy, the worker's permissions, DRA and the marks on nodes.
-func (c *Cluster) ExamineCluster(ctx context.Context) (Examination, error) {
+func (c *Cluster) ExamineCluster(ctx context.Context) (wire.Examination, error) {
 	access := c.examineAccess(ctx)
-	exam := Examination{Findings: []doctor.Finding{c.examineSearch(), c.examinePolicy(), access}}
+	exam := wire.Examination{Findings: []doctor.Finding{c.examineSearch(), c.examinePolicy(), access}}
 	if filled := c.Kube.Ready() == nil; access.Level == doctor.Problem && !filled {
 		return exam, nil // the rest needs the cache, which cannot fill
 	}
@@ -139,6 +135,6 @@ func (c *Cluster) isLeftOver(ctx context.Context, node *corev1.Node) (bool, erro
 	if record == nil {
 		return false, nil
 	}
-	open, err := IsOwnerOpen(ctx, c.Temporal, record.Owner)
+	open, err := runs.IsOwnerOpen(ctx, c.Temporal, record.Owner)
 	return !open, err
 }

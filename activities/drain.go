@@ -14,7 +14,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
-	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // Evict returns once every pod that may be evicted is on its way out.
@@ -50,20 +50,10 @@ func (c *Cluster) LookAtDrain(ctx context.Context, job drain.Job) (blocker.Repor
 	return drain.Look(job, snapshot, c.Clock.Now()), nil
 }
 
-// ConfirmInput is the input of ConfirmDrained.
-type ConfirmInput struct {
-	Job    drain.Job  `json:"job"`
-	Method api.Method `json:"method"`
-	Number int        `json:"number"`
-	// Reset is recorded with a deadline: Allowed, from the last moment at which it may begin.
-	Reset   marks.Reset   `json:"reset"`
-	Allowed time.Duration `json:"allowed"`
-}
-
 // ConfirmDrained reads pods, claims and the taint from the API server itself, and
 // records on the node that a reset follows. A reflash needs only the record.
 // It returns the time of those reads by Temporal's clock, so that no machine's skew matters.
-func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) (checkedAt time.Time, err error) {
+func (c *Cluster) ConfirmDrained(ctx context.Context, in wire.ConfirmInput) (checkedAt time.Time, err error) {
 	began := c.Clock.Now()
 	owner, drained := in.Job.Owner, in.Method != api.MethodReflash
 	err = c.betweenUpgrades(ctx, owner, func(drain.Snapshot) error {
@@ -74,7 +64,7 @@ func (c *Cluster) ConfirmDrained(ctx context.Context, in ConfirmInput) (checkedA
 		}
 		checkedAt = activity.GetInfo(ctx).StartedTime.Add(c.Clock.Since(began))
 		reset := in.Reset
-		reset.Deadline = checkedAt.Add(OrderFresh + in.Allowed).UTC()
+		reset.Deadline = checkedAt.Add(wire.OrderFresh + in.Allowed).UTC()
 		return c.updateUnlessUpgrading(ctx, owner, func(node *corev1.Node) error {
 			if err := owner.Check(node); drained && err != nil {
 				return err

@@ -3,31 +3,13 @@ package activities
 import (
 	"context"
 
-	"go.temporal.io/sdk/client"
-
-	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
-	"github.com/gpu-recovery/gpu-recovery/internal/names"
-	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/triage"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
-// SignalFaults signals the workflow that takes a node's faults, and starts it if there is none.
-func SignalFaults(ctx context.Context, temporal client.Client, node, signal string, payload any) error {
-	options := client.StartWorkflowOptions{TaskQueue: api.TaskQueue, StaticSummary: "Faults of " + node}
-	_, err := temporal.SignalWithStartWorkflow(ctx, names.FaultsID(node), signal, payload, options, names.FaultsWorkflow, triage.State{Node: node})
-	return err
-}
-
-// ViewInput is the input of ViewFaults.
-type ViewInput struct {
-	Node string `json:"node"`
-	// Triggers are matched with rules, beside those of the faults that stand.
-	Triggers []policy.Trigger `json:"triggers,omitempty"`
-}
-
 // ViewFaults reads what bears on a node's faults. No error is final, since the faults wait for it.
-func (c *Cluster) ViewFaults(ctx context.Context, in ViewInput) (triage.View, error) {
+func (c *Cluster) ViewFaults(ctx context.Context, in wire.ViewInput) (triage.View, error) {
 	var view triage.View
 	watch, err := c.view(ctx, in.Node)
 	if err != nil {

@@ -8,62 +8,48 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
-	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
-// Settings are what a recovery keeps from its start, whatever happens to the policy.
-type Settings struct {
-	NodeUID    types.UID       `json:"nodeUid"`
-	Pool       string          `json:"pool"`
-	Drain      request.Drain   `json:"drain"`
-	Defaults   policy.Defaults `json:"defaults"`
-	Rule       policy.Rule     `json:"rule,omitzero"`
-	Approval   policy.Approval `json:"approval,omitzero"`
-	Searchable bool            `json:"searchable,omitempty"`
-	// Busy is set when another recovery had marked the node.
-	Busy bool `json:"busy,omitempty"`
-}
-
 // InspectNode pins the node, and resolves the request against the policy.
-func (c *Cluster) InspectNode(ctx context.Context, r api.Request) (Settings, error) {
+func (c *Cluster) InspectNode(ctx context.Context, r api.Request) (wire.Settings, error) {
 	if err := c.Kube.DetectDRA(ctx); err != nil {
-		return Settings{}, final(err)
+		return wire.Settings{}, final(err)
 	}
 	if err := c.Kube.Sync(ctx); err != nil {
-		return Settings{}, final(err)
+		return wire.Settings{}, final(err)
 	}
 	node, err := c.findNode(ctx, r.Node)
 	if err != nil {
-		return Settings{}, err
+		return wire.Settings{}, err
 	}
 	p := c.Policy.Current()
 	rule, known := p.Rule(r.Rule)
 	if r.Rule != "" && !known {
-		return Settings{}, never(names.ErrBadInput, "rule: the policy has no rule %.64q", r.Rule)
+		return wire.Settings{}, never(names.ErrBadInput, "rule: the policy has no rule %.64q", r.Rule)
 	}
 	options, err := request.ResolveDrain(p.Defaults.Drain, rule.Drain, r.Drain)
 	if err != nil {
-		return Settings{}, never(names.ErrBadInput, "%v", err)
+		return wire.Settings{}, never(names.ErrBadInput, "%v", err)
 	}
 	if spec := p.Defaults.Validation; spec != nil {
 		// A Job that cannot start must not come to light only after the drain.
 		err := c.Kube.TryValidation(ctx, kube.Validation{Owner: marks.Owner{Node: node.Name}, Spec: *spec})
 		if isRejection(err) {
-			return Settings{}, never(names.ErrRefused, "%v", err)
+			return wire.Settings{}, never(names.ErrRefused, "%v", err)
 		} else if err != nil {
-			return Settings{}, final(err)
+			return wire.Settings{}, final(err)
 		}
 	}
-	return Settings{
+	return wire.Settings{
 		NodeUID: node.UID, Pool: p.PoolOf(node.Labels).Name, Drain: options,
 		Defaults: p.Defaults, Rule: rule, Approval: p.Approval, Searchable: c.Searchable.Load(), Busy: marks.Read(node) != nil,
 	}, nil

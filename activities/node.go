@@ -11,14 +11,14 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 const (
 	// The kernel announces neither a closed file nor a GPU that is well again.
 	hostRecheck = 500 * time.Millisecond
 	maxHolders  = 50
-	// OrderFresh is how long the cluster's last check stays good for beginning a reset.
-	OrderFresh = 10 * time.Second
 	// The kernel has already waited for the device within the reset, so a silent one gets only this much more.
 	silentPatience = 10 * time.Second
 )
@@ -30,14 +30,8 @@ type Node struct {
 	Version string
 }
 
-// InspectInput is the input of InspectGPUs.
-type InspectInput struct {
-	GPUs    []string     `json:"gpus"`
-	Methods []api.Method `json:"methods"`
-}
-
 // InspectGPUs pins the GPUs to addresses, and finds the methods that they support.
-func (n *Node) InspectGPUs(ctx context.Context, in InspectInput) (gpu.Inspection, error) {
+func (n *Node) InspectGPUs(ctx context.Context, in wire.InspectInput) (gpu.Inspection, error) {
 	inspection, err := n.Machine.Inspect(ctx, in.GPUs, in.Methods)
 	return inspection, final(err)
 }
@@ -68,23 +62,15 @@ func (n *Node) DescribeGPUs(ctx context.Context) ([]gpu.Description, error) {
 	return descriptions, nil
 }
 
-// HoldersInput is the input of AwaitHolders.
-type HoldersInput struct {
-	GPUs  []gpu.Address `json:"gpus"`
-	Known []gpu.Holder  `json:"known,omitempty"`
-	// Quiet is how long a change that still leaves holders is kept back.
-	Quiet time.Duration `json:"quiet,omitempty"`
-}
-
 // AwaitHolders returns the host processes that hold the GPUs, as soon as there are none or others than those known.
-func (n *Node) AwaitHolders(ctx context.Context, in HoldersInput) ([]gpu.Holder, error) {
+func (n *Node) AwaitHolders(ctx context.Context, in wire.HoldersInput) ([]gpu.Holder, error) {
 	for began := n.Clock.Now(); ; {
 		holders, err := n.Machine.Holders(ctx, in.GPUs)
 		holders = holders[:min(len(holders), maxHolders)]
 		if err != nil || len(holders) == 0 || !slices.Equal(holders, in.Known) && n.Clock.Since(began) >= in.Quiet {
 			return holders, final(err)
 		}
-		if err := sleep(ctx, n.Clock, 2*hostRecheck); err != nil {
+		if err := sleep.For(ctx, 2*hostRecheck); err != nil {
 			return nil, err
 		}
 	}
@@ -93,7 +79,7 @@ func (n *Node) AwaitHolders(ctx context.Context, in HoldersInput) ([]gpu.Holder,
 // Reset resets GPUs, once. A retry learns the outcome from the journal, and never begins one.
 func (n *Node) Reset(ctx context.Context, order gpu.Order) (gpu.Result, error) {
 	info := activity.GetInfo(ctx)
-	order.Stale = info.Attempt > 1 || info.StartedTime.Sub(order.CheckedAt) > OrderFresh
+	order.Stale = info.Attempt > 1 || info.StartedTime.Sub(order.CheckedAt) > wire.OrderFresh
 	if order.Method != api.MethodReboot {
 		// An agent that is told to stop sees its reset through. Only a reboot needs it gone.
 		var cancel context.CancelFunc
@@ -110,24 +96,18 @@ func (n *Node) Fence(ctx context.Context, run string) (*api.Attempt, error) {
 	return attempt, final(err)
 }
 
-// VerifyInput is the input of Verify.
-type VerifyInput struct {
-	Before  []gpu.Device  `json:"before"`
-	Timeout time.Duration `json:"timeout"`
-}
-
 // Verify checks the GPUs until they pass or the time is up, and returns the last checks.
-func (n *Node) Verify(ctx context.Context, in VerifyInput) ([]api.Check, error) {
+func (n *Node) Verify(ctx context.Context, in wire.VerifyInput) ([]api.Check, error) {
 	for began, pause := n.Clock.Now(), hostRecheck; ; pause = min(2*pause, 8*hostRecheck) {
 		checks, patience := n.Machine.Verify(ctx, in.Before), in.Timeout
-		failed := Failed(checks)
+		failed := wire.Failed(checks)
 		if slices.ContainsFunc(failed, func(c api.Check) bool { return c.Name == "config-space" }) {
 			patience = min(patience, silentPatience)
 		}
 		if len(failed) == 0 || n.Clock.Since(began) >= patience {
 			return checks, ctx.Err()
 		}
-		if err := sleep(ctx, n.Clock, pause); err != nil {
+		if err := sleep.For(ctx, pause); err != nil {
 			return nil, err
 		}
 	}
@@ -136,13 +116,4 @@ func (n *Node) Verify(ctx context.Context, in VerifyInput) ([]api.Check, error) 
 // ReadKernelLog returns recent kernel lines about the GPUs.
 func (n *Node) ReadKernelLog(_ context.Context, gpus []gpu.Address) ([]string, error) {
 	return n.Machine.KernelLog(gpus), nil
-}
-
-func sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-c.After(d):
-		return nil
-	}
 }

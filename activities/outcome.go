@@ -5,14 +5,13 @@ import (
 	"errors"
 	"time"
 
-	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
-	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 // queryPatience outlasts Temporal's wait for a worker that has just died.
@@ -25,7 +24,7 @@ func (c *Cluster) AwaitOutcome(ctx context.Context, owner marks.Owner) (outcome.
 	}
 	var status api.Status
 	kind, err := outcome.Unpack(c.Temporal.GetWorkflow(ctx, owner.WorkflowID, owner.Run).Get(ctx, &status), &status)
-	if _, cutOff := errors.AsType[*temporal.WorkflowExecutionError](err); cutOff || err != nil && unlessUnknown(err) == nil {
+	if _, cutOff := errors.AsType[*temporal.WorkflowExecutionError](err); cutOff || err != nil && runs.UnlessUnknown(err) == nil {
 		status, err = c.lastWords(ctx, owner)
 	}
 	return outcome.Of(status, kind), err
@@ -55,22 +54,8 @@ func (c *Cluster) lastWords(ctx context.Context, owner marks.Owner) (api.Status,
 	return status, err
 }
 
-// latestGuard returns a node's guard, open or closed, or nil. Unlike a list of workflows, it is never behind.
-func (c *Cluster) latestGuard(ctx context.Context, node string) (*workflowpb.WorkflowExecutionInfo, error) {
-	described, err := c.Temporal.DescribeWorkflow(ctx, names.GuardID(node), "")
-	if err != nil {
-		return nil, unlessUnknown(err)
-	}
-	return described.RawResponse.GetWorkflowExecutionInfo(), nil
-}
-
-func (c *Cluster) queryStatus(ctx context.Context, owner marks.Owner) (status api.Status, err error) {
+func (c *Cluster) queryStatus(ctx context.Context, owner marks.Owner) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryPatience)
 	defer cancel()
-	answer, err := c.Temporal.QueryWorkflow(ctx, owner.WorkflowID, owner.Run, api.QueryStatus)
-	if err != nil {
-		return status, err
-	}
-	err = answer.Get(&status)
-	return status, err
+	return runs.Status(ctx, c.Temporal, owner.WorkflowID, owner.Run)
 }

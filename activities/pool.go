@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"go.temporal.io/sdk/client"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -16,6 +15,9 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 const (
@@ -27,22 +29,9 @@ const (
 	answersAtOnce = 16
 )
 
-// JoinInput is the input of JoinPool.
-type JoinInput struct {
-	Pool   string      `json:"pool"`
-	Ticket pool.Ticket `json:"ticket"`
-}
-
 // JoinPool asks a pool for a slot.
-func (c *Cluster) JoinPool(ctx context.Context, in JoinInput) error {
-	return SignalPool(ctx, c.Temporal, in.Pool, names.SignalJoin, in.Ticket)
-}
-
-// SignalPool signals a pool's workflow, and starts it if there is none.
-func SignalPool(ctx context.Context, temporal client.Client, name, signal string, payload any) error {
-	options := client.StartWorkflowOptions{TaskQueue: api.TaskQueue, StaticSummary: "Pool " + name}
-	_, err := temporal.SignalWithStartWorkflow(ctx, names.PoolID(name), signal, payload, options, names.PoolWorkflow, pool.State{Name: name})
-	return err
+func (c *Cluster) JoinPool(ctx context.Context, in wire.JoinInput) error {
+	return runs.SignalPool(ctx, c.Temporal, in.Pool, names.SignalJoin, in.Ticket)
 }
 
 // AnswerRecoveries signals each its pool's answer, and returns those that turn out to have left.
@@ -53,7 +42,7 @@ func (c *Cluster) AnswerRecoveries(ctx context.Context, letters []pool.Letter) (
 	for i, letter := range letters {
 		group.Go(func() error {
 			err := c.Temporal.SignalWorkflow(ctx, letter.To.WorkflowID, letter.To.Run, names.SignalSlot, letter.Answer)
-			if closed := err != nil && unlessUnknown(err) == nil; closed {
+			if closed := err != nil && runs.UnlessUnknown(err) == nil; closed {
 				departures[i], err = c.departures(ctx, []pool.Ticket{letter.To})
 			}
 			return err
@@ -90,18 +79,12 @@ func (c *Cluster) MeasurePool(ctx context.Context, name string) (pool.Limits, er
 	return limits, nil
 }
 
-// PoolWatch is the input of AwaitPoolChange.
-type PoolWatch struct {
-	Pool  string      `json:"pool"`
-	Known pool.Limits `json:"known"`
-}
-
 // AwaitPoolChange returns when the pool's limits have changed or it has emptied, or with the recoveries that have left it unannounced.
-func (c *Cluster) AwaitPoolChange(ctx context.Context, in PoolWatch) ([]pool.Departure, error) {
+func (c *Cluster) AwaitPoolChange(ctx context.Context, in wire.PoolWatch) ([]pool.Departure, error) {
 	// By the wall clock, so that limits that keep changing do not keep putting it off.
 	due := c.Clock.Now().Truncate(ticketRecheck).Add(ticketRecheck)
 	for {
-		if err := sleep(ctx, c.Clock, limitsRecheck); err != nil {
+		if err := sleep.For(ctx, limitsRecheck); err != nil {
 			return nil, err
 		}
 		if !c.Clock.Now().Before(due) {
@@ -143,7 +126,7 @@ func (c *Cluster) departures(ctx context.Context, tickets []pool.Ticket) (found 
 }
 
 func (c *Cluster) departure(ctx context.Context, workflowID, run string) (d pool.Departure, closed bool, err error) {
-	if open, err := IsOpen(ctx, c.Temporal, workflowID, run); open || err != nil {
+	if open, err := runs.IsOpen(ctx, c.Temporal, workflowID, run); open || err != nil {
 		return d, false, err
 	}
 	last, err := c.awaitClose(ctx, workflowID, run)
@@ -164,7 +147,7 @@ func (c *Cluster) ReturnSlot(ctx context.Context, guard marks.Guard) error {
 	if !closed {
 		return err
 	}
-	return SignalPool(ctx, c.Temporal, guard.Pool, names.SignalLeave, departure)
+	return runs.SignalPool(ctx, c.Temporal, guard.Pool, names.SignalLeave, departure)
 }
 
 // DescribePools returns the status of one pool, or of all when the name is empty.
@@ -194,7 +177,7 @@ func (c *Cluster) DescribePools(ctx context.Context, name string) ([]api.PoolSta
 
 func (c *Cluster) poolState(ctx context.Context, name string) (pool.State, error) {
 	state := pool.State{Name: name}
-	open, err := IsOpen(ctx, c.Temporal, names.PoolID(name), "")
+	open, err := runs.IsOpen(ctx, c.Temporal, names.PoolID(name), "")
 	if !open {
 		return state, err
 	}

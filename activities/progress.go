@@ -3,29 +3,13 @@ package activities
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"go.temporal.io/sdk/activity"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
-	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
-
-// Progress is what a waiting activity signals to its recovery.
-type Progress struct {
-	ActivityID string         `json:"activityId"`
-	Report     blocker.Report `json:"report"`
-}
-
-func signalProgress(ctx context.Context, report blocker.Report) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	info := activity.GetInfo(ctx)
-	return activity.GetClient(ctx).SignalWorkflow(ctx, info.WorkflowExecution.ID, info.WorkflowExecution.RunID,
-		names.SignalProgress, Progress{ActivityID: info.ActivityID, Report: report})
-}
 
 // reporter passes changes on to the activity's recovery until stop is called.
 func (c *Cluster) reporter(ctx context.Context) (report func(blocker.Report), stop func()) {
@@ -39,7 +23,7 @@ func (c *Cluster) reporter(ctx context.Context) (report func(blocker.Report), st
 			countBlockers(counted, -1)
 			countBlockers(report, +1)
 			counted = report
-			return signalProgress(ctx, report)
+			return runs.SignalProgress(ctx, report)
 		})
 	})
 	return relay.Offer, func() {

@@ -16,21 +16,13 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
-// QuarantineInput is the input of Quarantine.
-type QuarantineInput struct {
-	Owner  marks.Owner   `json:"owner"`
-	Reason string        `json:"reason"`
-	GPUs   []gpu.Address `json:"gpus,omitempty"`
-	// Devices, every GPU of the node, is given when the other GPUs should stay in service.
-	Devices []gpu.Device `json:"devices,omitempty"`
-}
-
 // Quarantine keeps work off GPUs that are in doubt: off just those where it can, else off the node.
 // It returns false when the node is gone. No error is final, since the untaint waits for it.
-func (c *Cluster) Quarantine(ctx context.Context, in QuarantineInput) (bool, error) {
+func (c *Cluster) Quarantine(ctx context.Context, in wire.QuarantineInput) (bool, error) {
 	quarantine := marks.Quarantine{
 		Reason: words.Line(in.Reason, 800), GPUs: gpu.Strings(in.GPUs), WorkflowID: in.Owner.WorkflowID, Since: c.Clock.Now().UTC(),
 		DevicesOnly: len(in.Devices) > 0 && c.quarantineDevices(ctx, in),
@@ -45,7 +37,7 @@ func (c *Cluster) Quarantine(ctx context.Context, in QuarantineInput) (bool, err
 	if err != nil {
 		return false, err
 	}
-	c.note(ctx, Announcement{Owner: in.Owner, Notify: event.Quarantined, Event: kube.Event{
+	c.note(ctx, wire.Announcement{Owner: in.Owner, Notify: event.Quarantined, Event: kube.Event{
 		Key: in.Owner.Run + in.Reason, Reason: "GPUQuarantined", Warning: true,
 		Message: fmt.Sprintf("%s. After the repair: gpu-recovery release %s", quarantine.Reason, in.Owner.Node),
 	}})
@@ -53,7 +45,7 @@ func (c *Cluster) Quarantine(ctx context.Context, in QuarantineInput) (bool, err
 }
 
 // quarantineDevices reports whether DeviceTaintRules now cover all the GPUs.
-func (c *Cluster) quarantineDevices(ctx context.Context, in QuarantineInput) bool {
+func (c *Cluster) quarantineDevices(ctx context.Context, in wire.QuarantineInput) bool {
 	snapshot, err := c.snapshot(ctx, in.Owner)
 	if err != nil {
 		return false
@@ -69,7 +61,7 @@ func (c *Cluster) quarantineDevices(ctx context.Context, in QuarantineInput) boo
 	return true
 }
 
-func publishedAs(snapshot drain.Snapshot, in QuarantineInput) (devices []dra.DeviceID, complete bool) {
+func publishedAs(snapshot drain.Snapshot, in wire.QuarantineInput) (devices []dra.DeviceID, complete bool) {
 	missing := slices.Clone(in.GPUs)
 	for _, device := range dra.NewMap(in.Owner.Node, snapshot.Slices, in.Devices, in.GPUs).Affected {
 		devices = append(devices, device.ID)
@@ -100,7 +92,7 @@ func (c *Cluster) LiftQuarantine(ctx context.Context, name string) (api.Released
 		return nil
 	})
 	if err == nil && released.Lifted {
-		c.note(ctx, Announcement{Owner: owner, Event: kube.Event{Key: owner.Run, Reason: "GPUReleased", Message: "The quarantine was lifted"}})
+		c.note(ctx, wire.Announcement{Owner: owner, Event: kube.Event{Key: owner.Run, Reason: "GPUReleased", Message: "The quarantine was lifted"}})
 	}
 	return released, final(err)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/rollout"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 // SelectNodes returns the nodes that a selector matches, by pool and in the order of their names.
@@ -54,11 +55,11 @@ func (c *Cluster) RecallRecovery(ctx context.Context, r rollout.Recovery) (bool,
 			return false, nil
 		}
 	}
-	return true, unlessUnknown(c.Temporal.SignalWorkflow(ctx, r.Owner.WorkflowID, r.Owner.Run, api.SignalCancel, nil))
+	return true, runs.UnlessUnknown(c.Temporal.SignalWorkflow(ctx, r.Owner.WorkflowID, r.Owner.Run, api.SignalCancel, nil))
 }
 
 func (c *Cluster) unlessClosed(ctx context.Context, owner marks.Owner, cause error) error {
-	if open, err := IsOwnerOpen(ctx, c.Temporal, owner); open || err != nil {
+	if open, err := runs.IsOwnerOpen(ctx, c.Temporal, owner); open || err != nil {
 		return cause
 	}
 	return nil

@@ -14,32 +14,17 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/offer"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 const tolerateHint = "Let their DaemonSets tolerate " + api.TaintInProgress + " (for the GPU Operator, under daemonsets.tolerations)."
 
 const untaintHint = "When they are done: kubectl taint node NODE " + api.TaintInProgress + "-"
 
-// TaintInput is the input of Taint.
-type TaintInput struct {
-	Job drain.Job `json:"job"`
-	// RecordOnly marks the node without a taint, for a reflash.
-	RecordOnly bool   `json:"recordOnly,omitempty"`
-	Reason     string `json:"reason,omitempty"`
-	// Validates is set when a validation Job follows the reset.
-	Validates bool `json:"validates,omitempty"`
-}
-
-// TaintResult has the marks of another run, which must be cleared first, or else what the node offered.
-type TaintResult struct {
-	Other  *marks.Record `json:"other,omitempty"`
-	Before marks.Offer   `json:"before"`
-}
-
 // Taint takes the node out of scheduling. It lets a driver upgrade end first,
 // since the taint would keep the upgrade's own pods off the node.
-func (c *Cluster) Taint(ctx context.Context, in TaintInput) (TaintResult, error) {
-	var result TaintResult
+func (c *Cluster) Taint(ctx context.Context, in wire.TaintInput) (wire.TaintResult, error) {
+	var result wire.TaintResult
 	owner := in.Job.Owner
 	err := c.betweenUpgrades(ctx, owner, func(snapshot drain.Snapshot) error {
 		return c.updateUnlessUpgrading(ctx, owner, func(node *corev1.Node) error {
@@ -65,14 +50,8 @@ func (c *Cluster) Taint(ctx context.Context, in TaintInput) (TaintResult, error)
 	return result, nil
 }
 
-// PauseInput is the input of PauseClients.
-type PauseInput struct {
-	Owner  marks.Owner `json:"owner"`
-	Labels []string    `json:"labels"`
-}
-
 // PauseClients pauses the node labels that place GPU clients.
-func (c *Cluster) PauseClients(ctx context.Context, in PauseInput) error {
+func (c *Cluster) PauseClients(ctx context.Context, in wire.PauseInput) error {
 	var paused []string
 	err := c.betweenUpgrades(ctx, in.Owner, func(drain.Snapshot) error {
 		return c.updateUnlessUpgrading(ctx, in.Owner, func(node *corev1.Node) error {
@@ -91,15 +70,8 @@ func (c *Cluster) PauseClients(ctx context.Context, in PauseInput) error {
 	return final(err)
 }
 
-// ResumeInput is the input of ResumeClients.
-type ResumeInput struct {
-	Owner marks.Owner `json:"owner"`
-	// Untaint is for clients that do not tolerate the taint.
-	Untaint bool `json:"untaint,omitempty"`
-}
-
 // ResumeClients restores the paused labels.
-func (c *Cluster) ResumeClients(ctx context.Context, in ResumeInput) error {
+func (c *Cluster) ResumeClients(ctx context.Context, in wire.ResumeInput) error {
 	return final(c.Kube.UpdateNode(ctx, in.Owner, func(node *corev1.Node) error {
 		in.Owner.Resume(node)
 		if in.Untaint {
@@ -123,7 +95,7 @@ func (c *Cluster) ReadMarks(ctx context.Context, owner marks.Owner) (*marks.Reco
 
 // Untaint undoes all that a run did to its node, then says how the run ended.
 // No error is final: a permission can be granted while it retries.
-func (c *Cluster) Untaint(ctx context.Context, ending Announcement) error {
+func (c *Cluster) Untaint(ctx context.Context, ending wire.Announcement) error {
 	err := c.Kube.UpdateNode(ctx, ending.Owner, func(node *corev1.Node) error {
 		ending.Owner.Undo(node)
 		return nil

@@ -2,8 +2,6 @@ package activities
 
 import (
 	"context"
-	"slices"
-	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
@@ -11,22 +9,16 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/offer"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
-// OfferInput is the input of AwaitOffered and AwaitNodeReady.
-type OfferInput struct {
-	Job     drain.Job     `json:"job"`
-	Before  marks.Offer   `json:"before"`
-	Timeout time.Duration `json:"timeout"`
-}
-
 // AwaitOffered waits until the cluster offers the GPUs as it did, and returns the last checks.
-func (c *Cluster) AwaitOffered(ctx context.Context, in OfferInput) ([]api.Check, error) {
+func (c *Cluster) AwaitOffered(ctx context.Context, in wire.OfferInput) ([]api.Check, error) {
 	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return offer.Check(in.Before, in.Job, s) })
 }
 
 // AwaitNodeReady waits until the node is Ready in a new boot.
-func (c *Cluster) AwaitNodeReady(ctx context.Context, in OfferInput) ([]api.Check, error) {
+func (c *Cluster) AwaitNodeReady(ctx context.Context, in wire.OfferInput) ([]api.Check, error) {
 	return c.awaitChecks(ctx, in, func(s drain.Snapshot) []api.Check { return []api.Check{offer.CheckRebooted(in.Before, s.Node)} })
 }
 
@@ -39,7 +31,7 @@ func (c *Cluster) RunValidation(ctx context.Context, v kube.Validation) ([]api.C
 	return []api.Check{check}, final(err)
 }
 
-func (c *Cluster) awaitChecks(ctx context.Context, in OfferInput, check func(drain.Snapshot) []api.Check) ([]api.Check, error) {
+func (c *Cluster) awaitChecks(ctx context.Context, in wire.OfferInput, check func(drain.Snapshot) []api.Check) ([]api.Check, error) {
 	owner := in.Job.Owner
 	view, err := c.view(ctx, owner.Node)
 	if err != nil {
@@ -57,7 +49,7 @@ func (c *Cluster) awaitChecks(ctx context.Context, in OfferInput, check func(dra
 		}
 		checks := check(snapshot)
 		var blockers []api.Blocker
-		for _, failed := range Failed(checks) {
+		for _, failed := range wire.Failed(checks) {
 			blockers = append(blockers, api.Blocker{
 				Kind: api.BlockerNode, Name: owner.Node, Reason: failed.Detail,
 				Hint: "Check the kubelet, and the device plugin or DRA driver, on the node.",
@@ -75,9 +67,4 @@ func (c *Cluster) awaitChecks(ctx context.Context, in OfferInput, check func(dra
 		case <-view.Changed():
 		}
 	}
-}
-
-// Failed returns the checks that did not pass.
-func Failed(checks []api.Check) []api.Check {
-	return slices.DeleteFunc(slices.Clone(checks), func(check api.Check) bool { return check.Passed })
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
 )
 
-// CleanupCommand is `gpu-recovery cleanup`, the one command that talks to Kubernetes and not to Temporal.
-func CleanupCommand(version string) *cobra.Command {
+// cleanupCommand is `gpu-recovery cleanup`, the one command that talks to Kubernetes and not to Temporal.
+func cleanupCommand(version string) *cobra.Command {
 	var options cleanup.Options
 	var selector string
 	cmd := &cobra.Command{

@@ -14,9 +14,9 @@ import (
 	"go.temporal.io/sdk/converter"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/internal/connect"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 const (
@@ -98,7 +98,7 @@ func (r remote) scan(ctx context.Context, query string, f filter) ([]execution, 
 
 // describe returns the zero execution when there is no such workflow.
 func (r remote) describe(ctx context.Context, id, run string) (execution, error) {
-	info, err := connect.Describe(ctx, r, id, run)
+	info, err := runs.Describe(ctx, r, id, run)
 	if _, missing := errors.AsType[*serviceerror.NotFound](err); err != nil && !missing {
 		return execution{}, fmt.Errorf("looking for %.64q: %w", id, err)
 	}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -51,7 +51,7 @@ func descriptionText(d gpu.Description) string {
 		}
 		holders = append(holders, text)
 	}
-	for _, check := range activities.Failed(d.Health) {
+	for _, check := range wire.Failed(d.Health) {
 		failures = append(failures, fmt.Sprintf("%s FAILED: %s", check.Name, check.Detail))
 	}
 	return fields("GPU", string(d.Address), "UUID", d.UUID, "Model", d.Model, "Vendor", d.Vendor, "Driver", cmp.Or(d.Driver, "none"),

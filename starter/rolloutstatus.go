@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 // maxExplained is how many of a rollout's recoveries are asked what they are doing, and shown.
@@ -56,7 +57,7 @@ func (r remote) explainRunning(ctx context.Context, status *api.RolloutStatus) {
 	for i := range status.Running[:min(len(status.Running), maxExplained)] {
 		queries.Go(func() {
 			running := &status.Running[i]
-			if recovery, err := r.query(ctx, running.WorkflowID, ""); err == nil {
+			if recovery, err := runs.Status(ctx, r, running.WorkflowID, ""); err == nil {
 				if running.Message = string(recovery.Phase); len(recovery.Blockers) > 0 {
 					running.Message += ": " + blocker.Describe(recovery.Blockers[0])
 				}

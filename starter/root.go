@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpu-recovery/gpu-recovery/starter/policycmd"
+	"github.com/gpu-recovery/gpu-recovery/starter/internal/policycmd"
 )
 
 // Command is the root of the command line.
@@ -33,7 +33,7 @@ func Command(version string) *cobra.Command {
 	root.AddCommand(
 		startCommand(), planCommand(), inspectCommand(), statusCommand(), listCommand(), historyCommand(),
 		cancelCommand(), forceCommand(), approveCommand(), releaseCommand(),
-		poolCommand(), rolloutCommand(), doctorCommand(), policycmd.Command(), versionCommand(version),
+		poolCommand(), rolloutCommand(), doctorCommand(), policycmd.Command(), cleanupCommand(version), versionCommand(version),
 	)
 	return root
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 // queryTimeout outlasts Temporal's wait for a worker that has just died.
@@ -97,7 +98,7 @@ func (r remote) status(ctx context.Context, e execution) api.Status {
 	var status api.Status
 	var err error
 	if e.open() {
-		status, err = r.query(ctx, e.id(), e.run())
+		status, err = runs.Status(ctx, r, e.id(), e.run())
 	} else {
 		status, err = r.result(ctx, e.id(), e.run())
 	}
@@ -105,14 +106,6 @@ func (r remote) status(ctx context.Context, e execution) api.Status {
 		return e.summary()
 	}
 	return status
-}
-
-func (r remote) query(ctx context.Context, id, run string) (status api.Status, err error) {
-	answer, err := r.QueryWorkflow(ctx, id, run, api.QueryStatus)
-	if err == nil {
-		err = answer.Get(&status)
-	}
-	return status, err
 }
 
 // result waits for the status that a recovery leaves when it ends by itself.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/internal/attend"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
@@ -25,8 +26,7 @@ type agentFlags struct {
 	allowReboot            bool
 }
 
-// AgentCommand is `gpu-recovery agent`.
-func AgentCommand(version string) *cobra.Command {
+func agentCommand(version string) *cobra.Command {
 	p, flags := &process{version: version}, &agentFlags{}
 	cmd := &cobra.Command{
 		Use:   "agent --node NAME",
@@ -69,7 +69,7 @@ func openMachine(ctx context.Context, lc fx.Lifecycle, flags *agentFlags, log *s
 
 func pollNodeQueue(m *machine.Machine, t *temporal, p *process, flags *agentFlags) {
 	options := worker.Options{DisableWorkflowWorker: true, WorkerStopTimeout: agentStopTimeout, MaxConcurrentActivityExecutionSize: 32}
-	t.poll(names.NodeQueue(flags.node), options, &activities.Interceptor{}, func(_ context.Context, w worker.Worker) {
+	t.poll(names.NodeQueue(flags.node), options, &attend.Interceptor{}, func(_ context.Context, w worker.Worker) {
 		w.RegisterActivity(&activities.Node{Machine: m, Clock: clock.RealClock{}, Version: p.version})
 		if err := unmapStartupPages(); err != nil {
 			t.log.Debug("The pages that only start-up needed stay mapped", "error", err)

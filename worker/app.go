@@ -15,7 +15,14 @@ import (
 	"go.uber.org/dig"
 	"go.uber.org/fx"
 	"k8s.io/klog/v2"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
+
+// Commands returns `gpu-recovery worker` and `gpu-recovery agent`.
+func Commands(version string) []*cobra.Command {
+	return []*cobra.Command{workerCommand(version), agentCommand(version)}
+}
 
 // process is what both commands are told.
 type process struct {
@@ -99,10 +106,8 @@ func retry(ctx context.Context, log *slog.Logger, what string, try func() error)
 			return err == nil
 		}
 		log.Warn(what+" failed, and is tried again", "error", err)
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, pause) != nil {
 			return false
-		case <-time.After(pause):
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const (
@@ -63,10 +64,7 @@ func exportFleetMetrics(cluster *activities.Cluster, log *slog.Logger, t *tasks)
 				m.census.Store(nil)
 				log.Warn("Agents and pools are missing from the metrics", "error", err)
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(censusRest + time.Duration(latest.nodes)*censusRestPerNode):
-			}
+			_ = sleep.For(ctx, censusRest+time.Duration(latest.nodes)*censusRestPerNode)
 		}
 	})
 	return prometheus.Register(m)

@@ -9,11 +9,11 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 // sweepEvery costs nothing while no node is marked, and one Temporal request for each that is.
@@ -42,7 +42,7 @@ func runSweeper(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) {
 }
 
 func sweep(ctx context.Context, c client.Client, owner marks.Owner) error {
-	if open, err := activities.IsOwnerOpen(ctx, c, owner); open || err != nil {
+	if open, err := runs.IsOwnerOpen(ctx, c, owner); open || err != nil {
 		return err
 	}
 	_, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{

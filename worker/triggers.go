@@ -6,11 +6,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
-	"github.com/gpu-recovery/gpu-recovery/starter/triggers"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
+	"github.com/gpu-recovery/gpu-recovery/internal/triggers"
 )
 
 // signalTimeout ends the client's own retries, so that the log says why a fault is held up.
@@ -20,7 +20,7 @@ func newSend(t *temporal) triggers.Send {
 	return func(ctx context.Context, node, signal string, payload any) error {
 		ctx, cancel := context.WithTimeout(ctx, signalTimeout)
 		defer cancel()
-		return activities.SignalFaults(ctx, t.Client, node, signal, payload)
+		return runs.SignalFaults(ctx, t.Client, node, signal, payload)
 	}
 }
 

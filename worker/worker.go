@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/attend"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/workflows"
@@ -28,8 +29,7 @@ type workerFlags struct {
 	alertsTokenFile string
 }
 
-// WorkerCommand is `gpu-recovery worker`.
-func WorkerCommand(version string) *cobra.Command { //nolint:revive // it pairs with AgentCommand
+func workerCommand(version string) *cobra.Command {
 	p, flags := &process{version: version}, &workerFlags{}
 	cmd := &cobra.Command{
 		Use:   "worker",
@@ -82,7 +82,7 @@ func pollWorkflows(t *temporal, cluster *activities.Cluster) {
 		MaxConcurrentActivityTaskPollers:   8,
 		MaxConcurrentWorkflowTaskPollers:   8,
 	}
-	t.poll(api.TaskQueue, options, &activities.Interceptor{Kube: cluster.Kube}, func(ctx context.Context, w worker.Worker) {
+	t.poll(api.TaskQueue, options, &attend.Interceptor{Kube: cluster.Kube}, func(ctx context.Context, w worker.Worker) {
 		workflows.Register(w)
 		w.RegisterActivity(cluster)
 		cluster.Searchable.Store(t.registerSearchAttributes(ctx))

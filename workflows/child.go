@@ -44,8 +44,3 @@ func onOutcome(ctx workflow.Context, owner marks.Owner, child workflow.Future, h
 		}
 	})
 }
-
-// awaitSignalsHandled lets the signals that came with this task reach their handlers, so that none is lost with the run.
-func awaitSignalsHandled(ctx workflow.Context) error {
-	return workflow.Await(ctx, func() bool { return len(workflow.GetUnhandledSignalNames(ctx)) == 0 })
-}

@@ -6,10 +6,11 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // These short workflows let the CLI, and the temporal CLI, work without Kubernetes credentials.
@@ -37,7 +38,7 @@ func planRecovery(ctx workflow.Context, input json.RawMessage) (plan api.Plan, e
 	if r.aimAt(r.inspection.Ladder[0]); r.status.Method == api.MethodReflash {
 		plan = api.Plan{Evict: []string{}, Stay: []api.Staying{}, Blockers: []api.Blocker{}}
 	} else {
-		holders := activities.HoldersInput{GPUs: r.job.Affected}
+		holders := wire.HoldersInput{GPUs: r.job.Affected}
 		if err := execute(ctx, askAgent(r.status.Node, "Find holders"), agent.AwaitHolders, holders).Get(ctx, &r.job.Holders); err != nil {
 			return plan, err
 		}
@@ -69,4 +70,24 @@ func releaseNode(ctx workflow.Context, input json.RawMessage) (released api.Rele
 func describePools(ctx workflow.Context, name string) (pools []api.PoolStatus, err error) {
 	err = execute(ctx, onCluster("Describe pools", commandPatience), cluster.DescribePools, name).Get(ctx, &pools)
 	return pools, plainly(err)
+}
+
+// describeGPUs asks a node's agent about each of its GPUs, and changes nothing.
+func describeGPUs(ctx workflow.Context, name string) ([]gpu.Description, error) {
+	node, err := request.NodeName(name)
+	if err != nil {
+		return nil, badInput(err)
+	}
+	var pods map[string]string
+	if err := execute(ctx, onCluster("Check node "+node, commandPatience), cluster.NamePods, node).Get(ctx, &pods); err != nil {
+		return nil, plainly(err)
+	}
+	var gpus []gpu.Description
+	err = execute(ctx, askAgent(node, "Describe the GPUs"), agent.DescribeGPUs).Get(ctx, &gpus)
+	for _, description := range gpus {
+		for i, holder := range description.Holders {
+			description.Holders[i].Pod = pods[holder.PodUID]
+		}
+	}
+	return gpus, plainly(orAbsent(err, node))
 }

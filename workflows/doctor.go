@@ -7,9 +7,9 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/doctor"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 
 // examine checks the cluster, and the agents of the given nodes or else of every GPU node.
 func examine(ctx workflow.Context, nodes []string) ([]doctor.Finding, error) {
-	var exam activities.Examination
+	var exam wire.Examination
 	if err := execute(ctx, onCluster("Examine the cluster", commandPatience), cluster.ExamineCluster).Get(ctx, &exam); err != nil {
 		return nil, plainly(err)
 	}

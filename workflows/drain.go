@@ -7,11 +7,11 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 func (r *recovery) taint(ctx workflow.Context) error {
@@ -24,8 +24,8 @@ func (r *recovery) mark(ctx workflow.Context, recordOnly bool) error {
 	options := onCluster("Taint "+r.status.Node, 0)
 	options.WaitForCancellation = true // or the untaint could overtake it
 	for !r.tainted {
-		var result activities.TaintResult
-		input := activities.TaintInput{Job: r.job, RecordOnly: recordOnly, Reason: r.status.Reason, Validates: r.settings.Defaults.Validation != nil}
+		var result wire.TaintResult
+		input := wire.TaintInput{Job: r.job, RecordOnly: recordOnly, Reason: r.status.Reason, Validates: r.settings.Defaults.Validation != nil}
 		if err := r.doInTime(ctx, options, cluster.Taint, input, &result); err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func (r *recovery) pause(ctx workflow.Context, summary string, labels []string) 
 	if !slices.ContainsFunc(labels, func(label string) bool { return slices.Contains(r.before.Pausable, label) }) {
 		return nil
 	}
-	input := activities.PauseInput{Owner: r.job.Owner, Labels: labels}
+	input := wire.PauseInput{Owner: r.job.Owner, Labels: labels}
 	if err := r.doInTime(ctx, onCluster(summary, 0), cluster.PauseClients, input, nil); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (r *recovery) confirmDrained(ctx workflow.Context, rung gpu.Rung) error {
 		VerifyTimeout: time.Duration(r.settings.Defaults.VerifyTimeout), Unproven: r.validation() != nil,
 	}
 	return r.untilForceSettles(ctx, "Check pods, claims and the taint once more", cluster.ConfirmDrained, &r.checkedAt, func() any {
-		return activities.ConfirmInput{Job: r.job, Method: rung.Method, Number: r.orders + 1, Reset: reset, Allowed: rung.Timeout + resetGrace}
+		return wire.ConfirmInput{Job: r.job, Method: rung.Method, Number: r.orders + 1, Reset: reset, Allowed: rung.Timeout + resetGrace}
 	})
 }
 

@@ -7,13 +7,13 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
 	"github.com/gpu-recovery/gpu-recovery/internal/triage"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -79,7 +79,7 @@ func (d *faultDesk) look(ctx workflow.Context) error {
 		d.tellEnd(ctx, d.End(e.run, e.outcome, workflow.Now(ctx)), e.outcome)
 	}
 	var view triage.View
-	input := activities.ViewInput{Node: d.Node, Triggers: triage.Triggers(news, d.Pending, d.Held())}
+	input := wire.ViewInput{Node: d.Node, Triggers: triage.Triggers(news, d.Pending, d.Held())}
 	if err := execute(ctx, onCluster("Look at "+d.Node, 0), cluster.ViewFaults, input).Get(ctx, &view); err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (d *faultDesk) survey(ctx workflow.Context, view triage.View) (devices []gp
 
 func (d *faultDesk) carryOut(ctx workflow.Context, order *triage.Order) error {
 	if order.OverLimit {
-		input := activities.QuarantineInput{Owner: d.self(ctx), Reason: order.Reason()}
+		input := wire.QuarantineInput{Owner: d.self(ctx), Reason: order.Reason()}
 		input.Owner.Run += workflow.Now(ctx).String() // it keys the event, and one run may quarantine again after a release
 		for _, id := range order.GPUs {
 			if address, err := gpu.ParseAddress(id); err == nil {

@@ -10,13 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/triage"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // faultSaga is one node whose recoveries take ten minutes, and reset what they were asked to.
@@ -42,7 +42,7 @@ func newFaultSaga(t *testing.T) *faultSaga {
 		s.mu.Unlock()
 		return workflow.Sleep(ctx, 10*time.Minute)
 	}
-	s.activities["ViewFaults"] = func(in activities.ViewInput) (triage.View, error) {
+	s.activities["ViewFaults"] = func(in wire.ViewInput) (triage.View, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return triage.View{NodeUID: "uid", Standing: s.standing, Rules: triage.Match(p, append(in.Triggers, triage.Triggers(s.standing)...))}, nil
@@ -54,7 +54,7 @@ func newFaultSaga(t *testing.T) *faultSaga {
 		reset := &outcome.Reset{GPUs: s.started[len(s.started)-1].GPUs, From: end.Add(-time.Minute), Until: end}
 		return outcome.Outcome{}, s.answerAt(ctx, s.endsAt, outcome.Outcome{Phase: api.PhaseRecovered, EndedAt: end, Reset: reset})
 	}
-	s.activities["Quarantine"] = func(in activities.QuarantineInput) (bool, error) {
+	s.activities["Quarantine"] = func(in wire.QuarantineInput) (bool, error) {
 		s.quarantines = append(s.quarantines, in.Reason)
 		return true, nil
 	}

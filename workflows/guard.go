@@ -5,13 +5,13 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // unrecordedPatience is how long the agent is asked about a taint that has no record beside it.
@@ -39,7 +39,7 @@ func cleanUp(ctx workflow.Context, owner marks.Owner) error {
 	}
 	owner = record.Owner
 	if doubt := settleReset(ctx, record); doubt != "" {
-		input := activities.QuarantineInput{Owner: owner, Reason: "its recovery was cut off, and " + doubt}
+		input := wire.QuarantineInput{Owner: owner, Reason: "its recovery was cut off, and " + doubt}
 		if record.Reset != nil {
 			input.GPUs = gpu.Addresses(record.Reset.Devices)
 		}
@@ -47,7 +47,7 @@ func cleanUp(ctx workflow.Context, owner marks.Owner) error {
 			return err
 		}
 	}
-	return execute(ctx, onCluster("Untaint "+owner.Node, 0), cluster.Untaint, activities.Announcement{Owner: owner, Event: kube.Event{
+	return execute(ctx, onCluster("Untaint "+owner.Node, 0), cluster.Untaint, wire.Announcement{Owner: owner, Event: kube.Event{
 		Key: owner.Run, Reason: "GPURecoveryCleanedUp", Warning: true,
 		Message: "Undid what run " + owner.Run + " had left on the node; it had closed, or was unknown",
 	}}).Get(ctx, nil)

@@ -5,11 +5,11 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // agentLate is when an agent that has not taken its step is shown as the blocker.
@@ -52,7 +52,7 @@ func (r *recovery) watchHolders(ctx workflow.Context, known hostNews, quiet time
 	if known.silence == nil {
 		options.ScheduleToStartTimeout = agentLate
 	}
-	watch := r.start(ctx, options, agent.AwaitHolders, activities.HoldersInput{GPUs: r.job.Affected, Known: known.holders, Quiet: quiet})
+	watch := r.start(ctx, options, agent.AwaitHolders, wire.HoldersInput{GPUs: r.job.Affected, Known: known.holders, Quiet: quiet})
 	if len(known.holders)+len(known.silence) == 0 {
 		err = r.awaitInTime(ctx, false, watch.IsReady)
 	} else {

@@ -7,12 +7,12 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -86,13 +86,13 @@ func (r *recovery) inspectGPUs(ctx workflow.Context) error {
 func (r *recovery) askInspection(ctx workflow.Context, gpus []string, methods []api.Method) (gpu.Inspection, error) {
 	var inspection gpu.Inspection
 	node := r.request.Node
-	err := r.do(ctx, askAgent(node, "Inspect "+words.List(gpus, 3)), agent.InspectGPUs, activities.InspectInput{GPUs: gpus, Methods: methods}, &inspection)
+	err := r.do(ctx, askAgent(node, "Inspect "+words.List(gpus, 3)), agent.InspectGPUs, wire.InspectInput{GPUs: gpus, Methods: methods}, &inspection)
 	return inspection, orAbsent(err, node)
 }
 
 // tryInspection keeps nothing of the answer, and leaves the status alone.
 func (r *recovery) tryInspection(ctx workflow.Context) error {
-	node, input := r.request.Node, activities.InspectInput{GPUs: r.request.GPUs, Methods: r.methods()}
+	node, input := r.request.Node, wire.InspectInput{GPUs: r.request.GPUs, Methods: r.methods()}
 	return orAbsent(execute(ctx, askAgent(node, "Check the request while it is queued"), agent.InspectGPUs, input).Get(ctx, nil), node)
 }
 

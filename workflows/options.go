@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // Only their methods' names are used.
@@ -20,7 +21,7 @@ var (
 
 const (
 	// heartbeatTimeout lets a killed worker's step resume well within 30 s.
-	heartbeatTimeout = 4 * activities.HeartbeatEvery
+	heartbeatTimeout = 4 * wire.HeartbeatEvery
 	// attemptTimeout only restarts a long wait, which adds nothing to the history.
 	attemptTimeout = 24 * time.Hour
 	// agentPatience outlasts an agent's restart, and still fails a missing one within a minute.
@@ -80,4 +81,11 @@ func isSilence(err error) bool {
 	}
 	_, answered := errors.AsType[*temporal.ApplicationError](err)
 	return !answered || timeout.TimeoutType() == enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START
+}
+
+// awaitFor waits for a condition, at most for a time, and leaves no timer running.
+func awaitFor(ctx workflow.Context, limit time.Duration, summary string, condition func() bool) (bool, error) {
+	ctx, cancel := workflow.WithCancel(ctx)
+	defer cancel()
+	return workflow.AwaitWithOptions(ctx, workflow.AwaitOptions{Timeout: limit, TimerOptions: workflow.TimerOptions{Summary: summary}}, condition)
 }

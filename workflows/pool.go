@@ -9,20 +9,16 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/event"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
-const (
-	// historyLimit is where a long-lived workflow continues as new, which keeps its replay quick.
-	historyLimit = 2000
-	// lettersPerBatch keeps a grant from waiting behind the news for a whole queue.
-	lettersPerBatch = 100
-)
+// lettersPerBatch keeps a grant from waiting behind the news for a whole queue.
+const lettersPerBatch = 100
 
 // slotKeeper runs one pool. Its state is all in pool.State, which each run hands to the next.
 type slotKeeper struct {
@@ -62,11 +58,6 @@ func runPool(ctx workflow.Context, state pool.State) error {
 		return err
 	}
 	return workflow.NewContinueAsNewError(ctx, names.PoolWorkflow, k.State)
-}
-
-func isLong(ctx workflow.Context) bool {
-	info := workflow.GetInfo(ctx)
-	return info.GetCurrentHistoryLength() > historyLimit || info.GetContinueAsNewSuggested()
 }
 
 func (k *slotKeeper) listen(ctx workflow.Context) error {
@@ -141,7 +132,7 @@ func (k *slotKeeper) deliver(ctx workflow.Context) {
 // activity for them all: with one for each slot, their heartbeats would starve this workflow.
 func (k *slotKeeper) watch(ctx workflow.Context) {
 	k.watching = true
-	watch := execute(ctx, onCluster("Watch the limits and the slots", 0), cluster.AwaitPoolChange, activities.PoolWatch{Pool: k.Name, Known: k.limits})
+	watch := execute(ctx, onCluster("Watch the limits and the slots", 0), cluster.AwaitPoolChange, wire.PoolWatch{Pool: k.Name, Known: k.limits})
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		k.leaveAfter(ctx, watch)
 		k.watching, k.changed = false, true
@@ -164,7 +155,7 @@ func (k *slotKeeper) leave(departure pool.Departure) {
 
 func (k *slotKeeper) announceTrip(ctx workflow.Context) {
 	k.sending++
-	announced := execute(ctx, onCluster("Announce the breaker", time.Minute), cluster.Announce, activities.Announcement{
+	announced := execute(ctx, onCluster("Announce the breaker", time.Minute), cluster.Announce, wire.Announcement{
 		Pool: k.Name, Notify: event.BreakerTripped, Event: kube.Event{
 			Key: fmt.Sprint(k.Name, workflow.Now(ctx).UnixNano()), Reason: "BreakerTripped", Warning: true,
 			Message: fmt.Sprintf("Pool %s is paused: %s. To go on: gpu-recovery pool resume %s", k.Name, k.Paused, k.Name),

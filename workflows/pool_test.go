@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/temporal"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // poolSaga is a pool whose recoveries hold their slots for ten minutes.
@@ -39,13 +39,13 @@ func newPoolSaga(t *testing.T, limits pool.Limits) *poolSaga {
 		}
 		return limits, nil
 	}
-	s.activities["AwaitPoolChange"] = func(ctx context.Context, in activities.PoolWatch) ([]pool.Departure, error) {
+	s.activities["AwaitPoolChange"] = func(ctx context.Context, in wire.PoolWatch) ([]pool.Departure, error) {
 		if in.Known.OpensAt.IsZero() {
 			return nil, s.answerAt(ctx, 1000*time.Hour, nil)
 		}
 		return nil, s.answerAt(ctx, s.opensAt, nil)
 	}
-	s.activities["Announce"] = func(a activities.Announcement) error {
+	s.activities["Announce"] = func(a wire.Announcement) error {
 		s.announced = append(s.announced, a.Event.Message)
 		return nil
 	}

@@ -6,12 +6,12 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // run is the runbook.
@@ -62,7 +62,7 @@ func (r *recovery) drain(ctx workflow.Context, rung gpu.Rung) error {
 // recovery is the state of one run.
 type recovery struct {
 	request    api.Request
-	settings   activities.Settings
+	settings   wire.Settings
 	inspection gpu.Inspection
 	job        drain.Job
 	before     marks.Offer

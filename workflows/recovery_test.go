@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
@@ -18,6 +17,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 const day = 24 * time.Hour
@@ -27,7 +27,7 @@ func heldBy(budget, reason string) blocker.Report {
 }
 
 func stallEvents(s *stage) (reasons []string) {
-	for _, a := range inputsOf[activities.Announcement](s, "Announce") {
+	for _, a := range inputsOf[wire.Announcement](s, "Announce") {
 		if strings.HasPrefix(a.Event.Reason, "Drain") {
 			reasons = append(reasons, a.Event.Reason+" "+string(a.Notify))
 		}
@@ -38,7 +38,7 @@ func stallEvents(s *stage) (reasons []string) {
 func TestTheStepsRunInTheRunbooksOrder(t *testing.T) {
 	s := newStage(t)
 	s.settings.Defaults.Validation = &policy.Validation{Image: "check"}
-	s.on("Taint").Return(activities.TaintResult{Before: marks.Offer{
+	s.on("Taint").Return(wire.TaintResult{Before: marks.Offer{
 		Pausable: []string{marks.ClientLabels(nil)[0], marks.DRADriverLabel}, Clients: []string{"plugin"},
 	}}, nil)
 
@@ -51,7 +51,7 @@ func TestTheStepsRunInTheRunbooksOrder(t *testing.T) {
 		"AwaitClaimRelease", "PauseClients", "AwaitTermination", "AwaitHolders", "ConfirmDrained", "Reset",
 		"Verify", "ResumeClients", "AwaitOffered", "RunValidation", "Untaint",
 	}, s.from("InspectNode"))
-	assert.Equal(t, []string{marks.DRADriverLabel}, inputsOf[activities.PauseInput](s, "PauseClients")[1].Labels)
+	assert.Equal(t, []string{marks.DRADriverLabel}, inputsOf[wire.PauseInput](s, "PauseClients")[1].Labels)
 }
 
 func TestADrainBlockedForAWeekKeepsItsHistorySmall(t *testing.T) {
@@ -109,7 +109,7 @@ func TestForceStartsTheStepAfreshAndIgnoresTheOldOne(t *testing.T) {
 	s.at(2*time.Minute, func() { s.signal(api.SignalForce, api.Force{Now: true}) })
 	s.at(3*time.Minute, func() {
 		s.signal(api.SignalForce, nil)
-		s.signal(names.SignalProgress, activities.Progress{ActivityID: s.started("Evict")[0].id, Report: heldBy("db", "old news")})
+		s.signal(names.SignalProgress, wire.Progress{ActivityID: s.started("Evict")[0].id, Report: heldBy("db", "old news")})
 	})
 	s.at(4*time.Minute, func() { assert.Empty(t, s.status().Blockers) })
 
@@ -139,7 +139,7 @@ func TestACancelWaitsForTheResetAndItsVerification(t *testing.T) {
 
 func TestTheUntaintIsRetriedUntilItLands(t *testing.T) {
 	s := newStage(t)
-	s.on("Taint").Return(activities.TaintResult{}, fail(names.ErrForbidden, "no"))
+	s.on("Taint").Return(wire.TaintResult{}, fail(names.ErrForbidden, "no"))
 	s.on("Untaint").Return(errors.New("the API server is down")).Times(8)
 
 	_, failure := s.recover()
@@ -170,7 +170,7 @@ func TestAWiderDrainGetsTheDRADriverBackFirst(t *testing.T) {
 	for shy, want := range map[bool][]string{false: {"Reset", "ResumeClients", "Evict"}, true: {"Reset", "Quarantine", "ReadKernelLog"}} {
 		s := newStage(t)
 		s.settings.Drain.Scope, s.ladder = api.ScopeDevice, append(s.ladder, rung(api.MethodSBR, gpuA, gpuB))
-		s.on("Taint").Return(activities.TaintResult{Before: marks.Offer{Pausable: []string{marks.DRADriverLabel}, ClientsShy: shy}}, nil)
+		s.on("Taint").Return(wire.TaintResult{Before: marks.Offer{Pausable: []string{marks.DRADriverLabel}, ClientsShy: shy}}, nil)
 		s.on("Reset").Return(resetEnds(api.OutcomeFailed)).Once()
 
 		s.recover()
@@ -205,7 +205,7 @@ func TestAGPUStaysInDoubtWhenTheNextRungsDrainIsCanceled(t *testing.T) {
 
 	assert.Equal(t, "Canceled", failure)
 	assert.Equal(t, api.PhaseQuarantined, status.Phase)
-	assert.Equal(t, []gpu.Address{gpuA}, inputsOf[activities.QuarantineInput](s, "Quarantine")[0].GPUs, "the second GPU was never touched")
+	assert.Equal(t, []gpu.Address{gpuA}, inputsOf[wire.QuarantineInput](s, "Quarantine")[0].GPUs, "the second GPU was never touched")
 }
 
 func TestADeclinedOrderIsFollowedByAFreshCheckOfTheCluster(t *testing.T) {

@@ -8,13 +8,13 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -55,7 +55,7 @@ func (r *recovery) widen(ctx workflow.Context, rung gpu.Rung) error {
 	case r.before.ClientsShy:
 		return fail(names.ErrRefused, "%s would move more pods, and the DRA driver that they need does not tolerate the taint", rung.Method)
 	}
-	return r.doInTime(ctx, onCluster("Resume the paused clients", 0), cluster.ResumeClients, activities.ResumeInput{Owner: r.job.Owner}, nil)
+	return r.doInTime(ctx, onCluster("Resume the paused clients", 0), cluster.ResumeClients, wire.ResumeInput{Owner: r.job.Owner}, nil)
 }
 
 func (r *recovery) prepare(ctx workflow.Context, rung gpu.Rung) error {

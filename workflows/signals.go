@@ -7,10 +7,10 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/drain"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // listen serves the query and the signals. The context that it returns also ends on the cancel signal.
@@ -19,7 +19,7 @@ func (r *recovery) listen(ctx workflow.Context) (workflow.Context, error) {
 	onSignal(ctx, api.SignalCancel, "Stop and undo. A running reset finishes first.", func(workflow.Context, converter.RawValue) { cancel() })
 	onSignal(ctx, api.SignalApprove, "Pass the approval gate.", func(workflow.Context, converter.RawValue) { r.approved = true })
 	onSignal(ctx, api.SignalForce, `Delete the pods that budgets protect. With {"now":true}, also stop waiting for pods and claims.`, r.force)
-	onSignal(ctx, names.SignalProgress, "Sent by the recovery's own activities.", func(ctx workflow.Context, p activities.Progress) {
+	onSignal(ctx, names.SignalProgress, "Sent by the recovery's own activities.", func(ctx workflow.Context, p wire.Progress) {
 		number, isStep := strings.CutPrefix(p.ActivityID, stepPrefix)
 		if step, _ := strconv.Atoi(number); isStep && step > r.stepsEnded {
 			r.show(ctx, p.Report)

@@ -25,6 +25,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 const gpuA, gpuB gpu.Address = "0000:3b:00.0", "0000:af:00.0"
@@ -33,7 +34,7 @@ const gpuA, gpuB gpu.Address = "0000:3b:00.0", "0000:af:00.0"
 type stage struct {
 	*testsuite.TestWorkflowEnvironment
 	t        *testing.T
-	settings activities.Settings
+	settings wire.Settings
 	ladder   []gpu.Rung
 	began    time.Time
 
@@ -108,7 +109,7 @@ func (s *stage) at(when time.Duration, do func()) { s.RegisterDelayedCallback(do
 // report speaks for the latest step of that name.
 func (s *stage) report(step string, report blocker.Report) {
 	all := s.started(step)
-	s.signal(names.SignalProgress, activities.Progress{ActivityID: all[len(all)-1].id, Report: report})
+	s.signal(names.SignalProgress, wire.Progress{ActivityID: all[len(all)-1].id, Report: report})
 }
 
 func (s *stage) started(name string) []startedStep {
@@ -149,7 +150,7 @@ func (s *stage) succeedByDefault() {
 	s.on("InspectGPUs").Return(gpu.Inspection{
 		Targets: []gpu.Address{gpuA}, Devices: []gpu.Device{{Address: gpuA}, {Address: gpuB}}, Ladder: s.ladder,
 	}, nil)
-	s.on("Taint").Return(activities.TaintResult{}, nil)
+	s.on("Taint").Return(wire.TaintResult{}, nil)
 	s.on("AwaitHolders").Return([]gpu.Holder(nil), nil)
 	s.on("Reset").Return(resetEnds(api.OutcomeDone))
 	s.on("ReadMarks").Return((*marks.Record)(nil), nil)

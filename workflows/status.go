@@ -1,10 +1,8 @@
 package workflows
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"go.temporal.io/sdk/log"
@@ -27,35 +25,6 @@ func newRecovery(ctx workflow.Context) *recovery {
 			Phase: api.PhaseInspecting, StartedAt: now, PhaseSince: now,
 		},
 	}
-}
-
-// stepPrefix keeps the steps' IDs apart from the numbers that the SDK gives other activities.
-const stepPrefix = "step-"
-
-// start begins a step whose progress shows in the status until finish.
-func (r *recovery) start(ctx workflow.Context, options workflow.ActivityOptions, activity, input any) workflow.Future {
-	r.steps++
-	options.ActivityID = stepPrefix + strconv.Itoa(r.steps)
-	return execute(ctx, options, activity, input)
-}
-
-func (r *recovery) finish(ctx workflow.Context) {
-	r.stepsEnded = r.steps
-	r.show(ctx, blocker.Report{})
-}
-
-// do runs one step to its end.
-func (r *recovery) do(ctx workflow.Context, options workflow.ActivityOptions, activity, input, result any) error {
-	defer r.finish(ctx)
-	return r.start(ctx, options, activity, input).Get(ctx, result)
-}
-
-// doQuickly is do for a step that seldom has to wait.
-func (r *recovery) doQuickly(ctx workflow.Context, options workflow.ActivityOptions, activity, input, result any) error {
-	if tryInTask(ctx, options.Summary, activity, input, result) {
-		return nil
-	}
-	return r.do(ctx, options, activity, input, result)
 }
 
 func (r *recovery) enter(ctx workflow.Context, phase api.Phase, message string) {
@@ -106,48 +75,6 @@ func (r *recovery) summarize(ctx workflow.Context) {
 	summary := r.status
 	summary.Blockers, summary.Attempts, summary.KernelLog = []api.Blocker{}, nil, nil
 	_ = workflow.UpsertMemo(ctx, map[string]any{names.MemoSummary: summary}) // a Status always encodes
-}
-
-// end closes the workflow: as Completed only when the GPUs recovered.
-func (r *recovery) end(ctx workflow.Context, err error) (api.Status, error) {
-	phase, kind, message := r.outcome(ctx, err)
-	r.show(ctx, r.lastReport)
-	r.status.EndedAt, r.status.Stalled = workflow.Now(ctx).UTC(), false
-	r.enter(ctx, phase, message)
-	r.summarize(ctx)
-	workflow.GetMetricsHandler(ctx).WithTags(map[string]string{
-		"outcome": string(phase), "method": string(cmp.Or(r.status.Method, api.MethodAuto)), "pool": r.status.Pool,
-	}).Counter(names.MetricRecoveries).Inc(1)
-	switch {
-	case ctx.Err() != nil:
-		return r.status, temporal.NewCanceledError(r.status)
-	case err != nil:
-		return r.status, temporal.NewNonRetryableApplicationError(message, kind, nil, r.status)
-	}
-	return r.status, nil
-}
-
-func (r *recovery) outcome(ctx workflow.Context, err error) (phase api.Phase, kind, message string) {
-	if err != nil {
-		kind, message = explain(err)
-	}
-	var reset string
-	if n := len(r.status.Attempts); n > 0 && r.doubt == "" {
-		reset = fmt.Sprintf("%s passed %d checks after %s", strings.Join(r.status.Affected, ", "), len(r.status.Attempts[n-1].Checks), r.status.Method)
-	}
-	switch {
-	case kind == names.ErrQuarantined || kind == names.ErrNeedsHands:
-		return api.PhaseQuarantined, kind, message
-	case ctx.Err() != nil && reset != "":
-		return api.PhaseCanceled, kind, "Canceled, but the reset had begun: " + reset
-	case ctx.Err() != nil:
-		return api.PhaseCanceled, kind, "Canceled before any reset"
-	case err != nil:
-		return api.PhaseFailed, kind, message
-	case r.before.Quarantined:
-		return api.PhaseRecovered, "", reset + ". An earlier quarantine still stands; to lift it: gpu-recovery release " + r.status.Node
-	}
-	return api.PhaseRecovered, "", reset
 }
 
 func (r *recovery) log(ctx workflow.Context) log.Logger {

@@ -5,12 +5,12 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/event"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // diagnosisPatience is short: the kernel log is worth having, not worth waiting for.
@@ -27,7 +27,7 @@ func (r *recovery) untaint(steered workflow.Context, cause error) error {
 		cause = r.quarantine(ctx)
 	}
 	phase, _, message := r.outcome(steered, cause)
-	ending := activities.Announcement{Owner: r.job.Owner, Event: kube.Event{
+	ending := wire.Announcement{Owner: r.job.Owner, Event: kube.Event{
 		Key: r.job.Owner.Run, Reason: "GPURecovery" + string(phase), Message: message, Warning: cause != nil,
 	}}
 	if phase == api.PhaseRecovered {
@@ -40,7 +40,7 @@ func (r *recovery) untaint(steered workflow.Context, cause error) error {
 }
 
 func (r *recovery) quarantine(ctx workflow.Context) error {
-	input := activities.QuarantineInput{Owner: r.job.Owner, Reason: r.doubt, GPUs: r.doubted}
+	input := wire.QuarantineInput{Owner: r.job.Owner, Reason: r.doubt, GPUs: r.doubted}
 	// Where a device plugin hands out GPUs too, no DeviceTaintRule would stop it.
 	if r.job.Options.Scope == api.ScopeDevice && len(r.job.Assigned) == 0 {
 		input.Devices = r.job.Devices

@@ -6,12 +6,12 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/outcome"
 	"github.com/gpu-recovery/gpu-recovery/internal/triage"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 // faultEventEvery is how often a fault that goes on, and starts nothing, makes an event.
@@ -56,7 +56,7 @@ func (d *faultDesk) tellEnd(ctx workflow.Context, ended triage.Recovery, o outco
 func (d *faultDesk) record(ctx workflow.Context, events ...kube.Event) {
 	var written []workflow.Future
 	for _, event := range events {
-		written = append(written, execute(ctx, onCluster("Event "+event.Reason, 30*time.Second), cluster.Announce, activities.Announcement{Owner: d.self(ctx), Event: event}))
+		written = append(written, execute(ctx, onCluster("Event "+event.Reason, 30*time.Second), cluster.Announce, wire.Announcement{Owner: d.self(ctx), Event: event}))
 	}
 	for _, write := range written {
 		if err := write.Get(ctx, nil); err != nil {

@@ -7,12 +7,12 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
@@ -68,14 +68,14 @@ func (r *recovery) lastAttempt() *api.Attempt { return &r.status.Attempts[len(r.
 
 func (r *recovery) awaitNodeReady(ctx workflow.Context, rung gpu.Rung) (checks []api.Check, err error) {
 	if rung.Method == api.MethodReboot {
-		input := activities.OfferInput{Job: r.job, Before: r.before, Timeout: r.patience(true)}
+		input := wire.OfferInput{Job: r.job, Before: r.before, Timeout: r.patience(true)}
 		err = r.do(ctx, onCluster("Wait until the node is Ready", input.Timeout+verifyGrace), cluster.AwaitNodeReady, input, &checks)
 	}
 	return checks, err
 }
 
 func (r *recovery) checkOnHost(ctx workflow.Context, rung gpu.Rung) (checks []api.Check, err error) {
-	input := activities.VerifyInput{
+	input := wire.VerifyInput{
 		Before: gpu.Select(r.job.Devices, r.job.Affected), Timeout: r.patience(rung.Method == api.MethodReboot),
 	}
 	err = r.do(ctx, onAgent(r.status.Node, "Verify "+r.affected(), input.Timeout+verifyGrace), agent.Verify, input, &checks)
@@ -88,7 +88,7 @@ func (r *recovery) awaitOffered(ctx workflow.Context, rung gpu.Rung) (checks []a
 		// A client that does not tolerate the taint can only come back without it. Work may
 		// then land on the node, so a check that fails from here on ends in quarantine.
 		r.lastRung = r.before.ClientsShy
-		input := activities.ResumeInput{Owner: r.job.Owner, Untaint: r.before.ClientsShy}
+		input := wire.ResumeInput{Owner: r.job.Owner, Untaint: r.before.ClientsShy}
 		if err := r.do(ctx, onCluster("Resume the paused clients", clusterPatience), cluster.ResumeClients, input, nil); err != nil {
 			return nil, err
 		}
@@ -96,8 +96,8 @@ func (r *recovery) awaitOffered(ctx workflow.Context, rung gpu.Rung) (checks []a
 	if r.before.Empty() {
 		return nil, nil
 	}
-	input := activities.OfferInput{Job: r.job, Before: r.before}
-	if tryInTask(ctx, "Check that the GPUs are offered", cluster.AwaitOffered, input, &checks) && len(activities.Failed(checks)) == 0 {
+	input := wire.OfferInput{Job: r.job, Before: r.before}
+	if tryInTask(ctx, "Check that the GPUs are offered", cluster.AwaitOffered, input, &checks) && len(wire.Failed(checks)) == 0 {
 		return checks, nil
 	}
 	checks, input.Timeout = nil, r.patience(paused || rung.Method == api.MethodReboot)
@@ -138,7 +138,7 @@ func doubtAfterChecks(method api.Method, checks []api.Check, err error) string {
 		return fmt.Sprintf("the reset (%s) could not be verified: %s", method, messageOf(err))
 	}
 	var failures []string
-	for _, check := range activities.Failed(checks) {
+	for _, check := range wire.Failed(checks) {
 		failures = append(failures, strings.TrimSpace(fmt.Sprintf("%s %s (%s)", check.GPU, check.Name, words.Line(check.Detail, 160))))
 	}
 	if len(failures) == 0 {

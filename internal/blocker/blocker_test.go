@@ -83,9 +83,9 @@ func TestADrainThatMovesQuicklyIsReportedWhenItStopsOrWithinTwoSeconds(t *testin
 	synctest.Test(t, func(t *testing.T) {
 		relay := NewRelay(clock.RealClock{})
 		var sent []int
-		go relay.Run(t.Context(), func(_ context.Context, r Report) error {
+		go relay.Run(t.Context(), func(ctx context.Context, r Report) error {
 			sent = append(sent, r.PodsLeft)
-			return nil
+			return ctx.Err()
 		})
 		for left := 30; left > 0; left-- {
 			relay.Offer(Report{PodsLeft: left})

@@ -126,7 +126,7 @@ func ClientLabel(pod *corev1.Pod, extra []string) string {
 	if len(pod.Spec.NodeSelector) == 0 || !isDaemon(pod) {
 		return ""
 	}
-	for _, key := range append(marks.ClientLabels(extra), marks.DRADriverLabel) {
+	for _, key := range marks.AllLabels(extra) {
 		if _, selects := pod.Spec.NodeSelector[key]; selects {
 			return key
 		}

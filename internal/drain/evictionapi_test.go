@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"pgregory.net/rapid"
 
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 )
 
 // With no controller manager, each budget's status is whatever the test wrote.

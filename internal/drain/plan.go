@@ -18,7 +18,7 @@ func Plan(job Job, snapshot Snapshot, now time.Time) api.Plan {
 	a := Assess(job, snapshot, now)
 	plan := api.Plan{
 		Evict: []string{}, Stay: append([]api.Staying{}, a.staying...),
-		Pause: marks.Pausable(snapshot.Node, append(marks.ClientLabels(job.PauseLabels), marks.DRADriverLabel)),
+		Pause: marks.Pausable(snapshot.Node, marks.AllLabels(job.PauseLabels)),
 	}
 	leaving := map[string]bool{}
 	for _, c := range a.candidates {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const busPoll = 30 * time.Second
@@ -31,14 +32,12 @@ func WatchBus(ctx context.Context, root string, log *slog.Logger, bus Bus, repor
 		return err
 	}
 	w := busWatcher{Bus: bus, bootID: bootID, states: map[gpu.Address]busState{}}
-	for {
+	for running := true; running; running = sleep.For(ctx, busPoll) == nil {
 		for _, fault := range w.poll() {
 			deliver(ctx, log, report, fault)
 		}
-		if !sleep(ctx, busPoll) {
-			return nil
-		}
 	}
+	return nil
 }
 
 type busWatcher struct {

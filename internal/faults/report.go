@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const (
@@ -26,18 +27,8 @@ func deliver(ctx context.Context, log *slog.Logger, report Report, fault gpu.Fau
 		if ctx.Err() == nil {
 			log.Warn("cannot report a fault yet", "fault", fault.Text, "retryIn", pause, "error", err)
 		}
-		if !sleep(ctx, pause) {
+		if sleep.For(ctx, pause) != nil {
 			return false
 		}
-	}
-}
-
-// sleep returns false when the context ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const (
@@ -146,7 +147,7 @@ func (w *watcher) await(ctx context.Context) (Record, error) {
 		if justWritten, err = w.records.fill(true); err != nil {
 			return Record{}, err
 		}
-		if !justWritten && !sleep(ctx, filePoll) {
+		if !justWritten && sleep.For(ctx, filePoll) != nil {
 			return Record{}, ctx.Err()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 // Address is a PCI address as sysfs spells it: 0000:3b:00.0.
@@ -29,7 +30,7 @@ var (
 
 // ParseAddress reads an address as lspci, NVML or an Xid line prints it.
 func ParseAddress(text string) (Address, error) {
-	parts := addressForm.FindStringSubmatch(fold(text))
+	parts := addressForm.FindStringSubmatch(words.Fold(text))
 	if parts == nil {
 		return "", fmt.Errorf("%.64q is not a PCI address such as 0000:3b:00.0", text)
 	}
@@ -42,7 +43,7 @@ func ParseAddress(text string) (Address, error) {
 
 // ParseUUID returns a GPU's UUID in lower case, without NVIDIA's "GPU-" prefix.
 func ParseUUID(text string) (uuid string, ok bool) {
-	parts := uuidForm.FindStringSubmatch(fold(text))
+	parts := uuidForm.FindStringSubmatch(words.Fold(text))
 	if parts == nil {
 		return "", false
 	}
@@ -74,7 +75,7 @@ func ParseIDs(texts []string) ([]string, error) {
 }
 
 func parseID(text string) (string, error) {
-	if fold(text) == All {
+	if words.Fold(text) == All {
 		return All, nil
 	}
 	if uuid, ok := ParseUUID(text); ok {
@@ -83,7 +84,7 @@ func parseID(text string) (string, error) {
 	if address, err := ParseAddress(text); err == nil {
 		return string(address), nil
 	}
-	if _, err := strconv.ParseUint(fold(text), 10, 16); err == nil {
+	if _, err := strconv.ParseUint(words.Fold(text), 10, 16); err == nil {
 		return "", fmt.Errorf("%q is an index, and indexes move after a fault: give the PCI address or the UUID", text)
 	}
 	return "", fmt.Errorf(`%.64q is not a PCI address such as 0000:3b:00.0, a GPU's UUID or "all"`, text)
@@ -99,7 +100,7 @@ func Methods() []api.Method {
 
 // ParseMethod reads a method in any letter case. Empty means auto.
 func ParseMethod(text api.Method) (api.Method, error) {
-	method := api.Method(fold(string(text)))
+	method := api.Method(words.Fold(string(text)))
 	if method == "" {
 		return api.MethodAuto, nil
 	}
@@ -117,5 +118,3 @@ func Strings[S ~string](values []S) []string {
 	}
 	return texts
 }
-
-func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/dra"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 // labelRuleNode finds a node's rules. Its value is a hash, since a node's name may be too long for a label.
@@ -32,7 +32,7 @@ func (c *Client) QuarantineDevices(ctx context.Context, node string, devices []d
 			}
 			_, err := rules.Create(ctx, &unstructured.Unstructured{Object: map[string]any{
 				"apiVersion": apiVersion, "kind": "DeviceTaintRule",
-				"metadata": map[string]any{"name": "gpu-recovery-" + shortHash(device.String()), "labels": map[string]any{labelRuleNode: shortHash(node)}},
+				"metadata": map[string]any{"name": "gpu-recovery-" + words.Hash(device.String()), "labels": map[string]any{labelRuleNode: words.Hash(node)}},
 				"spec": map[string]any{
 					"deviceSelector": map[string]any{"driver": device.Driver, "pool": device.Pool, "device": device.Device},
 					// NoExecute would delete pods past their budgets.
@@ -50,7 +50,7 @@ func (c *Client) QuarantineDevices(ctx context.Context, node string, devices []d
 // ReleaseDevices removes the rules that QuarantineDevices made for a node.
 func (c *Client) ReleaseDevices(ctx context.Context, node string) error {
 	err := c.withDeviceRules(func(rules dynamic.ResourceInterface, _ string) error {
-		return rules.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: labelRuleNode + "=" + shortHash(node)})
+		return rules.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: labelRuleNode + "=" + words.Hash(node)})
 	})
 	if errors.Is(err, ErrNoDeviceRules) {
 		return nil
@@ -67,9 +67,4 @@ func (c *Client) withDeviceRules(use func(rules dynamic.ResourceInterface, apiVe
 		}
 	}
 	return ErrNoDeviceRules
-}
-
-func shortHash(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return fmt.Sprintf("%x", sum[:10])
 }

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 // These calls serve `cleanup`, under an operator's credentials and with no cache.
@@ -36,7 +38,7 @@ func (c *Client) LivePods(ctx context.Context, namespace, selector string) ([]co
 type DeviceRule struct{ Name, nodeHash string }
 
 // IsOf reports whether the rule was made for the node.
-func (r DeviceRule) IsOf(node string) bool { return r.nodeHash == shortHash(node) }
+func (r DeviceRule) IsOf(node string) bool { return r.nodeHash == words.Hash(node) }
 
 // DeviceRules lists the product's rules, those of nodes that are gone too.
 func (c *Client) DeviceRules(ctx context.Context) (found []DeviceRule, _ error) {

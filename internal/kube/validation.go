@@ -16,6 +16,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 const (
@@ -117,7 +118,7 @@ func (v Validation) job(namespace string) (*batchv1.Job, error) {
 	labels := map[string]string{"app.kubernetes.io/managed-by": "gpu-recovery"}
 	return &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: namespace, Name: fmt.Sprintf("gpu-validation-%s-%d", shortHash(v.Owner.Run), v.Number),
+			Namespace: namespace, Name: fmt.Sprintf("gpu-validation-%s-%d", words.Hash(v.Owner.Run), v.Number),
 			Labels: labels, Annotations: map[string]string{api.AnnotationWorkflow: v.Owner.WorkflowID},
 		},
 		Spec: batchv1.JobSpec{

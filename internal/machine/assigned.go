@@ -17,7 +17,8 @@ import (
 const kubeletLimit = 5 * time.Second
 
 var (
-	gpuResource = regexp.MustCompile(`^(?:nvidia|amd)\.com/|gpu`)
+	// Wider than gpu.IsResource, since a wrong yes here only drains one pod more.
+	mayBeGPU = regexp.MustCompile(`^(?:nvidia|amd)\.com/|gpu`)
 	// A plugin that shares a GPU numbers the shares: NVIDIA's as "UUID::3", Intel's as "card0-3".
 	shareOfGPU = regexp.MustCompile(`^(.+)::\d+$|^(card\d+)-\d+$`)
 )
@@ -74,7 +75,7 @@ func gpusAmong(devices []podresources.Device, names map[string]gpu.Address) []gp
 		address, known := names[shareOfGPU.ReplaceAllString(device.ID, "$1$2")]
 		if known {
 			gpus = append(gpus, address)
-		} else if gpuResource.MatchString(strings.ToLower(device.Resource)) {
+		} else if mayBeGPU.MatchString(strings.ToLower(device.Resource)) {
 			return nil
 		}
 	}

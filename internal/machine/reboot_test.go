@@ -12,7 +12,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 func TestARebootIsDoneOnlyUnderANewBootID(t *testing.T) {

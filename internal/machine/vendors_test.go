@@ -13,8 +13,8 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 	"github.com/gpu-recovery/gpu-recovery/internal/vendors"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
 )
 
 // toolResets are the resets by a vendor's tool that reach one GPU.

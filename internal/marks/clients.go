@@ -29,6 +29,9 @@ func ClientLabels(extra []string) []string {
 	return slices.DeleteFunc(append(keys, extra...), func(key string) bool { return key == DRADriverLabel })
 }
 
+// AllLabels is ClientLabels, then the DRA driver's.
+func AllLabels(extra []string) []string { return append(ClientLabels(extra), DRADriverLabel) }
+
 // Pausable returns those of the labels that place a client on the node now.
 func Pausable(node *corev1.Node, keys []string) []string {
 	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {

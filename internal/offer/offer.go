@@ -22,7 +22,7 @@ func Note(job drain.Job, s drain.Snapshot) marks.Offer {
 	before := marks.Offer{
 		BootID: s.Node.Status.NodeInfo.BootID, Allocatable: count(s.Node.Status.Allocatable), Capacity: count(s.Node.Status.Capacity),
 		Quarantined: marks.ReadQuarantine(s.Node) != nil,
-		Pausable:    marks.Pausable(s.Node, append(marks.ClientLabels(job.PauseLabels), marks.DRADriverLabel)),
+		Pausable:    marks.Pausable(s.Node, marks.AllLabels(job.PauseLabels)),
 	}
 	for _, device := range dra.NewMap(s.Node.Name, s.Slices, job.Devices, gpu.Addresses(job.Devices)).Affected {
 		if !slices.Contains(before.Published, device.GPU) {

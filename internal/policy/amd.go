@@ -146,7 +146,7 @@ func readAMDLimit(v value) (l Limit) {
 
 func (im *amdImport) convert(e amdEntry) Rule {
 	rule := Rule{
-		Name:    strings.Trim(notInName.ReplaceAllString(fold(e.condition), "-"), "-"),
+		Name:    strings.Trim(notInName.ReplaceAllString(words.Fold(e.condition), "-"), "-"),
 		When:    When{NodeCondition: e.condition},
 		GPUs:    []string{gpu.All},
 		Limit:   e.limit,

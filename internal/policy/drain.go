@@ -32,7 +32,7 @@ func drainDuration(place func(text string) api.Drain) func(value) string {
 			if d, err := request.ParseDuration(text); err == nil {
 				return words.Duration(d), nil
 			}
-			return fold(text), checkDrain(place(text))
+			return words.Fold(text), checkDrain(place(text))
 		})
 	}
 }

@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 const (
@@ -37,7 +39,7 @@ func (p *Policy) PoolOf(nodeLabels map[string]string) Pool {
 
 // Pool finds a pool by its name in any letter case. The default pool always exists.
 func (p *Policy) Pool(name string) (Pool, bool) {
-	name = fold(name)
+	name = words.Fold(name)
 	if i := slices.IndexFunc(p.Pools, func(pool Pool) bool { return pool.Name == name }); i >= 0 {
 		return p.Pools[i], true
 	}

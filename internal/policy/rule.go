@@ -19,7 +19,7 @@ const (
 
 // Rule finds a rule by its name in any letter case.
 func (p *Policy) Rule(name string) (Rule, bool) {
-	return p.firstRule(func(r Rule) bool { return r.Name == fold(name) })
+	return p.firstRule(func(r Rule) bool { return r.Name == words.Fold(name) })
 }
 
 func (p *Policy) firstRule(matches func(Rule) bool) (Rule, bool) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 const maxCount = 1_000_000
@@ -56,7 +57,7 @@ func (v value) token() string {
 // kubernetesName reads text that one of Kubernetes' own validators must pass.
 func (v value) kubernetesName(validate func(string) []string) string {
 	return scalar(v, func(text string) (string, error) {
-		for _, spelling := range []string{text, fold(text)} {
+		for _, spelling := range []string{text, words.Fold(text)} {
 			if len(validate(spelling)) == 0 {
 				return spelling, nil
 			}
@@ -70,17 +71,17 @@ func (v value) uniqueName(names firstUse) string {
 		if text == "" {
 			return "", errors.New("the name is empty")
 		}
-		if !nameForm.MatchString(fold(text)) {
+		if !nameForm.MatchString(words.Fold(text)) {
 			return "", fmt.Errorf("%.64q is not a name: use at most 63 letters, digits, dots, dashes and underscores, with a letter or digit at each end", text)
 		}
 		names.claim(v, fmt.Sprintf("the name %q", text))
-		return fold(text), nil
+		return words.Fold(text), nil
 	})
 }
 
 func (v value) boolean() bool {
 	return scalar(v, func(text string) (bool, error) {
-		switch fold(text) {
+		switch words.Fold(text) {
 		case "true", "yes", "on":
 			return true, nil
 		case "false", "no", "off":
@@ -149,5 +150,3 @@ func parseChoice[S ~string](text string, choices []S) (S, error) {
 	}
 	return "", fmt.Errorf("%.64q is not one of %s", text, strings.Join(gpu.Strings(choices), ", "))
 }
-
-func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }

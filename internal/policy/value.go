@@ -193,9 +193,9 @@ type firstUse map[string]value
 
 // claim records a problem when what, in any letter case, has appeared before.
 func (f firstUse) claim(v value, what string) {
-	if first, again := f[fold(what)]; again {
+	if first, again := f[words.Fold(what)]; again {
 		v.failf("%s is given twice; it is also in %s on line %d", what, first.path, first.node.Line)
 		return
 	}
-	f[fold(what)] = v
+	f[words.Fold(what)] = v
 }

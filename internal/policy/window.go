@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	_ "time/tzdata" // the image has no zone files
+
+	"github.com/gpu-recovery/gpu-recovery/internal/words"
 )
 
 const (
@@ -122,7 +124,7 @@ func parseDayRange(text string) ([]time.Weekday, error) {
 // parseDay takes any beginning of a day's name that two letters make unique.
 func parseDay(text string) (time.Weekday, bool) {
 	for d := range time.Weekday(daysInWeek) {
-		if len(fold(text)) >= 2 && strings.HasPrefix(fold(d.String()), fold(text)) {
+		if len(words.Fold(text)) >= 2 && strings.HasPrefix(words.Fold(d.String()), words.Fold(text)) {
 			return d, true
 		}
 	}
@@ -134,7 +136,7 @@ func parseClock(text string) (string, error) {
 		return endOfDay, nil
 	}
 	for _, layout := range []string{clockLayout, "15:04:05", "3pm", "3:04pm"} {
-		if t, err := time.Parse(layout, strings.ReplaceAll(fold(text), " ", "")); err == nil && t.Second() == 0 {
+		if t, err := time.Parse(layout, strings.ReplaceAll(words.Fold(text), " ", "")); err == nil && t.Second() == 0 {
 			return t.Format(clockLayout), nil
 		}
 	}
@@ -143,7 +145,7 @@ func parseClock(text string) (string, error) {
 
 // parseZone refuses "Local", which would differ from worker to worker.
 func parseZone(text string) (string, error) {
-	titled := zoneWord.ReplaceAllStringFunc(fold(text), func(word string) string { return strings.ToUpper(word[:1]) + word[1:] })
+	titled := zoneWord.ReplaceAllStringFunc(words.Fold(text), func(word string) string { return strings.ToUpper(word[:1]) + word[1:] })
 	if titled != "" && titled != "Local" && titled != "Localtime" {
 		for _, name := range []string{text, titled, strings.ToUpper(text)} {
 			if _, err := time.LoadLocation(name); err == nil {

@@ -67,7 +67,7 @@ func ResolveDrain(layers ...api.Drain) (Drain, error) {
 }
 
 func (d *Drain) setScope(text api.Scope) error {
-	switch scope := api.Scope(fold(string(text))); scope {
+	switch scope := api.Scope(words.Fold(string(text))); scope {
 	case "":
 	case api.ScopeNode, api.ScopeDevice:
 		d.Scope = scope
@@ -78,7 +78,7 @@ func (d *Drain) setScope(text api.Scope) error {
 }
 
 func (d *Drain) setTimeout(text string) error {
-	if fold(text) == never {
+	if words.Fold(text) == never {
 		d.Timeout = 0
 		return nil
 	}
@@ -86,7 +86,7 @@ func (d *Drain) setTimeout(text string) error {
 }
 
 func (d *Drain) setGrace(text string) error {
-	switch fold(text) {
+	switch words.Fold(text) {
 	case "":
 		return nil
 	case "-1": // kubectl's way to say "the pod's own"
@@ -115,7 +115,7 @@ func (d *Drain) setWaitFor(text string) error {
 
 // setPositive leaves the target alone when the text is empty, zero or negative.
 func setPositive(target *time.Duration, text string) error {
-	if fold(text) == "" {
+	if words.Fold(text) == "" {
 		return nil
 	}
 	value, err := ParseDuration(text)
@@ -127,7 +127,7 @@ func setPositive(target *time.Duration, text string) error {
 
 // ParseDuration reads a duration in any letter case, with or without spaces.
 func ParseDuration(text string) (time.Duration, error) {
-	value, err := time.ParseDuration(strings.ReplaceAll(fold(text), " ", ""))
+	value, err := time.ParseDuration(strings.ReplaceAll(words.Fold(text), " ", ""))
 	if err != nil {
 		return 0, fmt.Errorf("%.64q is not a duration such as 90s, 30m or 48h", text)
 	}

@@ -60,7 +60,7 @@ func Clean(r api.Request) (api.Request, error) {
 
 // NodeName returns a node's name as Kubernetes has it. It also takes kubectl's "node/NAME".
 func NodeName(text string) (string, error) {
-	name := strings.TrimPrefix(fold(text), "node/")
+	name := strings.TrimPrefix(words.Fold(text), "node/")
 	if name == "" {
 		return "", errors.New("node: a name is required")
 	}
@@ -76,8 +76,6 @@ func keyed(key string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", key, err)
 }
-
-func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 // Summary is a clean request's one line in the Web UI. It has none of the free text, which would be read as markup.
 func Summary(r api.Request) string {

@@ -2,6 +2,8 @@
 package words
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"time"
@@ -35,4 +37,13 @@ func Duration(d time.Duration) string {
 		text = strings.TrimSuffix(text, "0m")
 	}
 	return text
+}
+
+// Fold drops what does not matter in a word that someone typed: its case, and the space around it.
+func Fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+// Hash stands for any text in a name or a label. Stored names hold it, so it never changes.
+func Hash(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\n")))
+	return hex.EncodeToString(sum[:10])
 }

@@ -14,9 +14,11 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
+	"github.com/gpu-recovery/gpu-recovery/internal/attend"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
 func manyNodes(t *testing.T) []figure {
@@ -65,8 +67,8 @@ func (l *lab) serveInProcess(node string) {
 	m, err := machine.Open(l.ctx, machine.Config{Root: l.hosts[node].Root()}, slog.New(slog.DiscardHandler))
 	require.NoError(l.t, err)
 	agent := worker.New(l.Client, names.NodeQueue(node), worker.Options{
-		DisableWorkflowWorker: true, Interceptors: []interceptor.WorkerInterceptor{&activities.Interceptor{}},
-		MaxHeartbeatThrottleInterval: activities.HeartbeatEvery / 2,
+		DisableWorkflowWorker: true, Interceptors: []interceptor.WorkerInterceptor{&attend.Interceptor{}},
+		MaxHeartbeatThrottleInterval: wire.HeartbeatEvery / 2,
 	})
 	agent.RegisterActivity(&activities.Node{Machine: m, Clock: clock.RealClock{}})
 	require.NoError(l.t, agent.Start())

@@ -16,7 +16,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/journal"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 )
 
 // growth runs the same work at two sizes. The larger reports its cost in units of the smaller's: about 10 is linear.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
 var (

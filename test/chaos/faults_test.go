@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
-	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
 // fault is one thing that can be done to a running recovery.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
 const hostPoll = 15 * time.Millisecond

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
-	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
 // placeObstacle puts the plan's obstacle in the way. attend takes it away once the status has named it.

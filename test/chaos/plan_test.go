@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
 // Moments to strike at that are not activities.

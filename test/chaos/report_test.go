@@ -9,7 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/gpu-recovery/gpu-recovery/test/chaos/promises"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
 // report says what a run did, so that a run that did little cannot pass for proof.

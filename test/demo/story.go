@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 )
 
 func (d *demo) play(ctx context.Context, keep bool) error {

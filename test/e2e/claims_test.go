@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 func TestOnlyClaimsOnTheAffectedGPUBlock(t *testing.T) {

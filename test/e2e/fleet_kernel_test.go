@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 func TestAnXidInTheKernelLogEndsInAVerifiedReset(t *testing.T) {

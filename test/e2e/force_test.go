@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 func TestForceDeletesPastABudgetButWaitsForThePodAndTheClaim(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"go.temporal.io/sdk/converter"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 // assertNothingBegan is the end of a recovery that inspection refused.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 )
 
 func isEviction(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/eviction") }

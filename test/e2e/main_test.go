@@ -8,7 +8,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 )
 
 // The tests mostly wait, so many more than one per core run at once. -parallel overrides it.

@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 // stops are the ways to end a recovery from outside.

@@ -14,7 +14,7 @@ import (
 	featurestesting "k8s.io/client-go/features/testing"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 )
 
 const withValidation = "--set=policy.defaults.validation.image=check"

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/test/bed"
-	"github.com/gpu-recovery/gpu-recovery/test/fakehost"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
 
 // assertRecovers runs a worker and the agent of the release's one node, and recovers a GPU from under a pod.

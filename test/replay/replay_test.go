@@ -1,4 +1,5 @@
-package replay_test
+// Package replay replays the histories that each release recorded.
+package replay
 
 import (
 	"os"
@@ -11,7 +12,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 	"go.temporal.io/sdk/client"
 
-	"github.com/gpu-recovery/gpu-recovery/test/replay"
+	"github.com/gpu-recovery/gpu-recovery/internal/testkit/replayer"
 )
 
 func load(t *testing.T, path string) *historypb.History {
@@ -32,7 +33,7 @@ func TestRecordedHistoriesReplay(t *testing.T) {
 	}
 	for _, path := range paths {
 		t.Run(path, func(t *testing.T) {
-			assert.NoError(t, replay.Check(load(t, path)))
+			assert.NoError(t, replayer.Check(load(t, path)))
 		})
 	}
 }
@@ -45,5 +46,5 @@ func TestAHistoryOfOtherCodeDoesNotReplay(t *testing.T) {
 
 	events[first].GetActivityTaskScheduledEventAttributes().ActivityType.Name = "AStepThatWasRemoved"
 
-	assert.ErrorContains(t, replay.Check(history), "AStepThatWasRemoved")
+	assert.ErrorContains(t, replayer.Check(history), "AStepThatWasRemoved")
 }

@@ -2,20 +2,19 @@ package activities
 
 import (
 	"context"
-	"errors"
 	"fmt"
+
+	workflowpb "go.temporal.io/api/workflow/v1"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
-	"go.temporal.io/api/serviceerror"
-	"go.temporal.io/sdk/client"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
-	"github.com/gpu-recovery/gpu-recovery/internal/connect"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
 )
 
 // AwaitLock returns once the guard that holds the node has closed.
@@ -49,9 +48,9 @@ func (c *Cluster) awaitBusyNode(ctx context.Context, node, holder string, run *c
 
 // openGuard returns a node's running guard and the recovery that started it, or nil.
 func (c *Cluster) openGuard(ctx context.Context, node string) (guard, parent *commonpb.WorkflowExecution, err error) {
-	info, err := connect.Describe(ctx, c.Temporal, names.GuardID(node), "")
+	info, err := c.latestGuard(ctx, node)
 	if info.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
-		return nil, nil, unlessUnknown(err)
+		return nil, nil, err
 	}
 	return info.GetExecution(), info.GetParentExecution(), nil
 }
@@ -63,29 +62,11 @@ func (c *Cluster) awaitClose(ctx context.Context, workflowID, run string) (*hist
 		return nil, fmt.Errorf("workflow %s gave no closing event", workflowID)
 	}
 	last, err := events.Next()
-	return last, unlessUnknown(err)
+	return last, runs.UnlessUnknown(err)
 }
 
-// IsOpen reports whether a run is still running. One that Temporal does not know is not.
-func IsOpen(ctx context.Context, temporal client.Client, workflowID, run string) (bool, error) {
-	info, err := connect.Describe(ctx, temporal, workflowID, run)
-	return info != nil && info.GetCloseTime() == nil, unlessUnknown(err)
-}
-
-// IsOwnerOpen is IsOpen for the run that has marked a node. A bare taint names no workflow, so its run is unknown.
-func IsOwnerOpen(ctx context.Context, temporal client.Client, owner marks.Owner) (bool, error) {
-	if owner.WorkflowID == "" {
-		return false, nil
-	}
-	return IsOpen(ctx, temporal, owner.WorkflowID, owner.Run)
-}
-
-// unlessUnknown drops the errors that say that there is no such run. An ID that is not a UUID is one.
-func unlessUnknown(err error) error {
-	_, missing := errors.AsType[*serviceerror.NotFound](err)
-	_, malformed := errors.AsType[*serviceerror.InvalidArgument](err)
-	if missing || malformed {
-		return nil
-	}
-	return err
+// latestGuard returns a node's guard, open or closed, or nil. Unlike a list of workflows, it is never behind.
+func (c *Cluster) latestGuard(ctx context.Context, node string) (*workflowpb.WorkflowExecutionInfo, error) {
+	info, err := runs.Describe(ctx, c.Temporal, names.GuardID(node), "")
+	return info, runs.UnlessUnknown(err)
 }

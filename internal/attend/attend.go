@@ -1,4 +1,5 @@
-package activities
+// Package attend looks after running activities, in the worker and the agent alike.
+package attend
 
 import (
 	"context"
@@ -13,10 +14,9 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/runs"
+	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
-
-// HeartbeatEvery is also how soon an activity hears that it was cancelled.
-const HeartbeatEvery = 3 * time.Second
 
 // A step that has failed this often is shown as a blocker.
 const attemptWorthReporting = 3
@@ -51,7 +51,7 @@ func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.Execut
 	done := make(chan struct{})
 	defer close(done)
 	go func() {
-		ticker, stopping := time.NewTicker(max(HeartbeatEvery, info.HeartbeatTimeout/4)), activity.GetWorkerStopChannel(outer)
+		ticker, stopping := time.NewTicker(max(wire.HeartbeatEvery, info.HeartbeatTimeout/4)), activity.GetWorkerStopChannel(outer)
 		defer ticker.Stop()
 		for {
 			select {
@@ -76,7 +76,7 @@ func (a *attended) ExecuteActivity(outer context.Context, in *interceptor.Execut
 	case outer.Err() != nil:
 		err = outer.Err()
 	case info.Attempt == attemptWorthReporting && info.WorkflowType.Name == api.RecoveryWorkflow:
-		_ = signalProgress(ctx, blocker.Of(api.Blocker{ // the step's own error matters more
+		_ = runs.SignalProgress(ctx, blocker.Of(api.Blocker{ // the step's own error matters more
 			Kind: api.BlockerStep, Name: info.ActivityType.Name, Reason: err.Error(), Hint: "It is retried by itself.",
 		}))
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/machine"
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 	"github.com/gpu-recovery/gpu-recovery/internal/triage"
 )
 
@@ -44,7 +45,7 @@ func WatchHost(ctx context.Context, m *machine.Machine, node, root string, log *
 		for ctx.Err() == nil {
 			if err := faults.Watch(ctx, root, log, from(triage.FromKernel)); err != nil {
 				log.Warn("The kernel log cannot be read, so rules on its lines will not fire; all else works", "error", err)
-				sleep(ctx, kernelRetry)
+				_ = sleep.For(ctx, kernelRetry)
 			}
 		}
 	})
@@ -57,11 +58,4 @@ func WatchHost(ctx context.Context, m *machine.Machine, node, root string, log *
 		watchers.Go(func() { faults.Relay(ctx, log, m.WatchNVML, from(triage.FromNVML)) })
 	}
 	watchers.Wait()
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 	"github.com/gpu-recovery/gpu-recovery/internal/triage"
 )
 
@@ -40,16 +41,16 @@ func WatchCluster(ctx context.Context, fleet Fleet, store *policy.Store, log *sl
 	changed, stop := fleet.WatchFleet()
 	defer stop()
 	for fleet.Ready() != nil && ctx.Err() == nil {
-		sleep(ctx, scanRest)
+		_ = sleep.For(ctx, scanRest)
 	}
 	told := map[string]string{}
 	for ctx.Err() == nil {
 		if err := tell(ctx, told, scan(fleet, store.Current()), send); err != nil && ctx.Err() == nil {
 			log.Warn("A node's faults were not passed on, and are tried again", "error", err)
-			sleep(ctx, resendAfter)
+			_ = sleep.For(ctx, resendAfter)
 			continue
 		}
-		sleep(ctx, scanRest)
+		_ = sleep.For(ctx, scanRest)
 		select {
 		case <-ctx.Done():
 		case <-changed:

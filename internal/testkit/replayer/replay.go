@@ -1,6 +1,6 @@
-// Package replay checks that today's workflow code can continue the workflows
+// Package replayer checks that today's workflow code can continue the workflows
 // that earlier code began. Record new histories with `make histories`.
-package replay
+package replayer
 
 import (
 	"log/slog"
@@ -15,11 +15,11 @@ import (
 
 // Check replays a history, and returns an error if the code would have decided otherwise.
 func Check(history *historypb.History) error {
-	replayer := worker.NewWorkflowReplayer()
-	workflows.Register(replayer)
+	player := worker.NewWorkflowReplayer()
+	workflows.Register(player)
 	// The workflows derive names from their own IDs, so those must be the original ones.
 	started := history.GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
-	return replayer.ReplayWorkflowHistoryWithOptions(log.NewStructuredLogger(slog.New(slog.DiscardHandler)), history,
+	return player.ReplayWorkflowHistoryWithOptions(log.NewStructuredLogger(slog.New(slog.DiscardHandler)), history,
 		worker.ReplayWorkflowHistoryOptions{
 			OriginalExecution: workflow.Execution{ID: started.GetWorkflowId(), RunID: started.GetOriginalExecutionRunId()},
 		})
