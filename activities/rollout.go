@@ -33,8 +33,8 @@ func (c *Cluster) SelectNodes(ctx context.Context, text string) ([]rollout.Pool,
 	switch {
 	case count == 0:
 		return nil, never(names.ErrBadInput, "selector: %.200q matches none of the %d nodes that the worker manages", text, len(c.Kube.Nodes()))
-	case count > api.MaxRolloutNodes:
-		return nil, never(names.ErrBadInput, "selector: %.200q matches %d nodes; the limit is %d", text, count, api.MaxRolloutNodes)
+	case count > rollout.MaxNodes:
+		return nil, never(names.ErrBadInput, "selector: %.200q matches %d nodes; the limit is %d", text, count, rollout.MaxNodes)
 	}
 	var pools []rollout.Pool
 	for _, name := range slices.Sorted(maps.Keys(byPool)) {

@@ -2,9 +2,6 @@ package api
 
 import "time"
 
-// MaxRolloutNodes is how many nodes one rollout may select.
-const MaxRolloutNodes = 5000
-
 // Rollout is the input of a rollout: one recovery for each selected node. An unknown key is an error.
 type Rollout struct {
 	// Selector is a label selector, as kubectl takes it. Empty is an error. It is read once, at the start.

@@ -10,6 +10,9 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/request"
 )
 
+// MaxNodes is how many nodes one rollout may select.
+const MaxNodes = 5000
+
 const maxSelectorBytes = 4096
 
 // Clean returns the input in canonical form, or every fault in it. The selector's syntax is checked where it is used.
