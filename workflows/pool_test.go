@@ -17,6 +17,9 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/wire"
 )
 
+// closedRecovery is the node of a recovery that closes before the pool can answer it.
+const closedRecovery = "closed"
+
 // poolSaga is a pool whose recoveries hold their slots for ten minutes.
 type poolSaga struct {
 	*saga
@@ -49,13 +52,15 @@ func newPoolSaga(t *testing.T, limits pool.Limits) *poolSaga {
 		s.announced = append(s.announced, a.Event.Message)
 		return nil
 	}
-	s.activities["AnswerRecoveries"] = func(letters []pool.Letter) ([]pool.Departure, error) {
+	s.activities["AnswerRecoveries"] = func(letters []pool.Letter) (closed []pool.Departure, _ error) {
 		for _, letter := range letters {
-			if letter.Answer.Granted {
+			if letter.To.Node == closedRecovery {
+				closed = append(closed, pool.Departure{Run: letter.To.Run})
+			} else if letter.Answer.Granted {
 				s.grant(letter.To.Node)
 			}
 		}
-		return nil, nil
+		return closed, nil
 	}
 	return s
 }
@@ -150,4 +155,14 @@ func TestAClosedWindowHoldsBackOnlyWhatKeepsToIt(t *testing.T) {
 	s.runFor(9 * time.Hour)
 
 	assert.Equal(t, map[string]int{"by-hand": 2, "by-rule": 480}, s.granted)
+}
+
+func TestASlotThatReachesNobodyGoesToTheNext(t *testing.T) {
+	s := newPoolSaga(t, pool.Limits{Concurrent: 1, Unavailable: 1})
+	s.joinAt(1, pool.Ticket{Node: closedRecovery})
+	s.joinAt(2, pool.Ticket{Node: "next"})
+
+	s.runFor(5 * time.Minute)
+
+	assert.Equal(t, map[string]int{"next": 2}, s.granted)
 }

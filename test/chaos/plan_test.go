@@ -8,12 +8,13 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
 )
 
-// Moments to strike at that are not activities.
+// Moments to strike at that no scheduled activity marks.
 const (
 	stepLock = "Lock"
 	// These two are inside the proxy, just ahead of the last look: no cache can know of what happens there.
 	stepListClaims = "ListClaims"
 	stepListPods   = "ListPods"
+	stepOffered    = "AwaitOffered"
 	stepMidReset   = "MidReset"
 	stepGuard      = "Guard"
 )
@@ -22,7 +23,7 @@ const (
 var steps = []string{
 	"InspectNode", "JoinPool", stepLock, promises.StepInspect, promises.StepTaint, "Evict", "AwaitTermination", "AwaitClaimRelease",
 	"AwaitHolders", promises.StepConfirm, stepListClaims, stepListPods, promises.StepReset, stepMidReset,
-	promises.StepVerify, "AwaitOffered", "Untaint", stepGuard,
+	promises.StepVerify, stepOffered, "Untaint", stepGuard,
 }
 
 // fate is what becomes of an episode's first reset.

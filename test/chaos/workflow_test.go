@@ -102,13 +102,17 @@ func (f *fleet) readHistory(id, run string, reached func(string), each func(*his
 				continue // read before an outage
 			}
 			latest = event
-			if name := stepBegunBy(event); name != "" {
-				stepOf[event.GetEventId()] = len(done)
-				done = append(done, promises.Step{Name: name, Scheduled: event.GetEventTime().AsTime()})
-				reached(name)
-			}
+			begun := stepBegunBy(event)
 			if completed := event.GetActivityTaskCompletedEventAttributes(); completed != nil {
-				done[stepOf[completed.GetScheduledEventId()]].Completed = event.GetEventTime().AsTime()
+				step := &done[stepOf[completed.GetScheduledEventId()]]
+				if step.Completed = event.GetEventTime().AsTime(); step.Name == promises.StepVerify {
+					begun = stepOffered
+				}
+			}
+			if begun != "" {
+				stepOf[event.GetEventId()] = len(done)
+				done = append(done, promises.Step{Name: begun, Scheduled: event.GetEventTime().AsTime()})
+				reached(begun)
 			}
 			each(event)
 		}
@@ -125,7 +129,11 @@ func (f *fleet) readHistory(id, run string, reached func(string), each func(*his
 	return done, latest.GetEventTime().AsTime()
 }
 
+// stepBegunBy has to foresee the steps that run as local activities, since a history shows those only once they are over.
 func stepBegunBy(event *historypb.HistoryEvent) string {
+	if started := event.GetWorkflowExecutionStartedEventAttributes(); started.GetWorkflowType().GetName() == api.RecoveryWorkflow {
+		return steps[0]
+	}
 	if event.GetStartChildWorkflowExecutionInitiatedEventAttributes() != nil {
 		return stepLock
 	}

@@ -86,25 +86,14 @@ func TestAResetWhoseResultWasLostIsNotRepeated(t *testing.T) {
 	own.Temporal.Server.Kill()
 	s.host.FinishResets()
 	s.await("the journal to hold the result", func() error {
-		journal := s.journal()
-		return unless(strings.Contains(journal, `"`+string(api.OutcomeDone)+`"`), "it holds %s", journal)
+		journal, err := os.ReadFile(filepath.Join(s.host.Root(), "var/lib/gpu-recovery/journal.json"))
+		return unless(strings.Contains(string(journal), `"`+string(api.OutcomeDone)+`"`), "it holds %s: %v", journal, err)
 	})
 	s.agent.Kill()
 	require.NoError(t, own.Temporal.Server.Start(s.ctx))
 	require.NoError(t, s.agent.Start(s.ctx))
 
 	r.assertRecovers()
-}
-
-// journal is the text of all the agent's files.
-func (s *scene) journal() string {
-	var text strings.Builder
-	_ = filepath.WalkDir(filepath.Join(s.host.Root(), "var/lib/gpu-recovery"), func(path string, _ os.DirEntry, _ error) error {
-		data, _ := os.ReadFile(path) // folders, and files that were just replaced, add nothing
-		text.Write(data)
-		return nil
-	})
-	return text.String()
 }
 
 func TestADrainOutlastsARestartOfTheAPIServer(t *testing.T) {
