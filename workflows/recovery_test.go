@@ -73,7 +73,7 @@ func TestADrainBlockedForAWeekKeepsItsHistorySmall(t *testing.T) {
 
 	assert.Empty(t, failure)
 	assert.Equal(t, 7*day, s.started("Reset")[0].at)
-	assert.Less(t, s.events, 500)
+	assert.Less(t, s.events.Load(), int64(500))
 	assert.ElementsMatch(t, []string{"DrainTakingTooLong stalled", "DrainBlockedByPDB ", "DrainTakingTooLong ", "DrainBlockedByPDB "}, stallEvents(s))
 	assert.Equal(t, 5*time.Minute, s.started("Announce")[0].at)
 }

@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/testsuite"
+	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -75,10 +76,13 @@ func (s *saga) renewAt(when time.Duration, harmlessSignal string, payload any) {
 	})
 }
 
+// ownRun keys the run that started an activity, which may have continued as new by the time that the activity runs.
+type ownRun struct{}
+
 // answerAt ends the calling activity at a time of the story, if this run lasts that long.
 func (s *saga) answerAt(ctx context.Context, when time.Duration, result any) error {
-	env, token := s.env, activity.GetInfo(ctx).TaskToken
-	env.RegisterDelayedCallback(func() { require.NoError(s.t, env.CompleteActivity(token, result, nil)) }, max(time.Millisecond, when-s.elapsed()))
+	env, token := ctx.Value(ownRun{}).(*testsuite.TestWorkflowEnvironment), activity.GetInfo(ctx).TaskToken
+	env.RegisterDelayedCallback(func() { require.NoError(s.t, env.CompleteActivity(token, result, nil)) }, max(time.Millisecond, s.began.Add(when).Sub(env.Now())))
 	return activity.ErrResultPending
 }
 
@@ -104,6 +108,7 @@ func (s *saga) play(name string, carried func() []any, input ...any) error {
 
 func (s *saga) equip(now time.Time) {
 	Register(s)
+	s.env.SetWorkerOptions(worker.Options{BackgroundActivityContext: context.WithValue(s.t.Context(), ownRun{}, s.env)})
 	for name, standIn := range s.activities {
 		s.env.RegisterActivityWithOptions(standIn, activity.RegisterOptions{Name: name})
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -41,7 +42,7 @@ type stage struct {
 	// steps are the activities in the order that they started.
 	steps []startedStep
 	// events is an upper bound on the history: an activity makes 6 and a cancel 2, a local one 1, a timer 5, a signal 4.
-	events int
+	events atomic.Int64
 }
 
 type startedStep struct {
@@ -54,13 +55,13 @@ func newStage(t *testing.T) *stage {
 	t.Helper()
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.DiscardHandler)))
-	s := &stage{TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(), t: t, events: 4}
+	s := &stage{TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(), t: t}
 	s.settings.Drain, _ = request.ResolveDrain()
 	s.settings.Pool, s.ladder, s.began = "default", []gpu.Rung{rung(api.MethodFLR, gpuA)}, s.Now()
 	Register(s)
 	s.RegisterActivity(&activities.Cluster{})
 	s.RegisterActivity(&activities.Node{})
-	s.SetOnTimerScheduledListener(func(string, time.Duration) { s.events += 5 })
+	s.SetOnTimerScheduledListener(func(string, time.Duration) { s.events.Add(5) })
 	s.SetOnActivityStartedListener(func(info *activity.Info, _ context.Context, values converter.EncodedValues) {
 		var input json.RawMessage
 		require.NoError(t, values.Get(&input))
@@ -74,11 +75,11 @@ func newStage(t *testing.T) *stage {
 	return s
 }
 
-func (s *stage) noteStart(info *activity.Info, input json.RawMessage, events int) {
+func (s *stage) noteStart(info *activity.Info, input json.RawMessage, events int64) {
 	if info.WorkflowExecution.ID == names.GuardID("n") {
 		return // a recovery's guard has a history of its own
 	}
-	s.events += events
+	s.events.Add(events)
 	s.steps = append(s.steps, startedStep{info.ActivityType.Name, info.ActivityID, s.Now().Sub(s.began), input})
 	if info.ActivityType.Name == "JoinPool" {
 		s.signal(names.SignalSlot, pool.Answer{Granted: true})
@@ -100,7 +101,7 @@ func (s *stage) on(activity string) *testsuite.MockCallWrapper {
 }
 
 func (s *stage) signal(name string, payload any) {
-	s.events += 4
+	s.events.Add(4)
 	s.SignalWorkflow(name, payload)
 }
 
@@ -167,7 +168,7 @@ func (s *stage) succeedByDefault() {
 		s.on(name).Return([]api.Check{{Name: name, Passed: true}}, nil)
 	}
 	s.OnSignalExternalWorkflow(mock.Anything, mock.Anything, mock.Anything, mock.Anything, mock.Anything).
-		Run(func(mock.Arguments) { s.events += 5 }).Return(nil)
+		Run(func(mock.Arguments) { s.events.Add(5) }).Return(nil)
 }
 
 // recover runs the workflow, and returns its last status and the type of its error.

@@ -31,7 +31,7 @@ func script(t *testing.T, body string) Program {
 func TestAProgramOfAnOperatingSystemRunsInsideIt(t *testing.T) {
 	root := t.TempDir()
 	install(t, root, "etc/os-release", "ID=host")
-	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", filepath.Join(root, "opt/cat"), "./testdata/cat")
+	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-race=false", "-o", filepath.Join(root, "opt/cat"), "./testdata/cat")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	require.NoError(t, build.Run())
 	require.NoError(t, os.Mkdir(filepath.Join(root, "bin"), 0o755))
