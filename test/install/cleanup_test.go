@@ -67,7 +67,8 @@ func TestAnUninstallInMidRecoveryLeavesNoMarkAfterCleanup(t *testing.T) {
 	assert.ErrorContains(t, err, workers[0].Name)
 	assert.ErrorContains(t, err, agents[1].Name)
 
-	in.must("helm", "uninstall", in.release, "--namespace", in.Name, "--cascade", "foreground", "--wait")
+	in.must("helm", "uninstall", in.release, "--namespace", in.Name)
+	in.must("kubectl", "wait", "--for=delete", "pod", "--namespace", in.Name, "--selector", "app.kubernetes.io/name=gpu-recovery")
 	for _, c := range containers {
 		c.Kill()
 	}
