@@ -5,7 +5,7 @@ TOOLS := .tools/bin
 # NVML's header marks its own older calls as deprecated, and cgo would warn of each.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: build dist kustomize test race lint demo chaos bench histories tools clean help
+.PHONY: build dist kustomize test race fuzz lint demo chaos bench histories tools clean help
 
 build: ## Build bin/gpu-recovery
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/gpu-recovery .
@@ -28,6 +28,11 @@ test: tools ## Run every test, on real servers where a test needs them
 # The flag is in GOFLAGS so that the binary under test has it too. A race ends that process, and so fails its test.
 race: tools ## Run every test under the race detector
 	GOFLAGS=-race GORACE=halt_on_error=1 go test -count=1 -p 1 -timeout 60m $(TESTFLAGS) ./...
+
+fuzz: ## Fuzz each parser in turn; FUZZTIME=1m for each
+	for package in $$(grep -rl '^func Fuzz' --include '*_test.go' internal | xargs dirname); do \
+		go test -run '^$$' -fuzz . -fuzztime $(or $(FUZZTIME),1m) ./$$package || exit; \
+	done
 
 lint: ## Check style, common mistakes and workflow determinism
 	@scripts/install-tools golangci-lint workflowcheck
