@@ -31,7 +31,7 @@ race: tools ## Run every test under the race detector
 
 fuzz: ## Fuzz each parser in turn; FUZZTIME=1m for each
 	for package in $$(grep -rl '^func Fuzz' --include '*_test.go' internal | xargs dirname); do \
-		go test -run '^$$' -fuzz . -fuzztime $(or $(FUZZTIME),1m) ./$$package || exit; \
+		go test -run '^$$' -fuzz . -fuzztime $(or $(FUZZTIME),1m) -fuzzminimizetime 100x ./$$package || exit; \
 	done
 
 lint: ## Check style, common mistakes and workflow determinism
