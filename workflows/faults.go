@@ -43,9 +43,7 @@ func triageFaults(ctx workflow.Context, state triage.State) error {
 		d.watch(ctx, open.Owner, nil)
 	}
 	for {
-		if err := awaitSignalsHandled(ctx); err != nil {
-			return err
-		}
+		letHandlersRun(ctx)
 		if isLong(ctx) {
 			return workflow.NewContinueAsNewError(ctx, names.FaultsWorkflow, d.State) // which begins with a look
 		}
@@ -150,8 +148,8 @@ func (d *faultDesk) watch(ctx workflow.Context, owner marks.Owner, child workflo
 
 // rest waits for the next reason to look, unless there can be none.
 func (d *faultDesk) rest(ctx workflow.Context) (done bool, err error) {
-	if err := awaitSignalsHandled(ctx); err != nil || d.changed {
-		return false, err
+	if letHandlersRun(ctx); d.changed {
+		return false, nil
 	}
 	now, stirred := workflow.Now(ctx), func() bool { return d.changed || isLong(ctx) }
 	switch wake := d.Wake(now); {

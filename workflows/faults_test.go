@@ -130,3 +130,27 @@ func TestAFaultThatNoRuleAnswersLeavesNothingBehind(t *testing.T) {
 	assert.Empty(t, s.started)
 	assert.Less(t, s.elapsed(), time.Second)
 }
+
+func TestAFaultThatComesAsTheWorkflowWouldEndIsNotLost(t *testing.T) {
+	s := newFaultSaga(t)
+	view := s.activities["ViewFaults"].(func(wire.ViewInput) (triage.View, error))
+	var first sync.Once
+	s.activities["ViewFaults"] = func(in wire.ViewInput) (triage.View, error) {
+		first.Do(func() { s.env.SignalWorkflowSkippingWorkflowTask(names.SignalFault, s.xid(0, 119, faultyGPU)) })
+		return view(in)
+	}
+
+	s.run(s.xid(0, 13, faultyGPU))
+
+	assert.Len(t, s.started, 1)
+}
+
+func TestAFaultThatComesAsTheWorkflowContinuesAsNewIsNotLost(t *testing.T) {
+	s := newFaultSaga(t)
+	s.at(time.Minute, func() { s.signal("a mistyped signal", nil) })
+	s.renewAt(20*time.Minute, names.SignalFault, s.xid(20*time.Minute, 119, otherFaultyGPU))
+
+	s.run(s.xid(0, 119, faultyGPU))
+
+	assert.Len(t, s.started, 2)
+}

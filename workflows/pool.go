@@ -50,11 +50,7 @@ func runPool(ctx workflow.Context, state pool.State) error {
 			return err
 		}
 	}
-	// Signals that came with this task have been handled by the time that the wait ends.
-	settled := func() bool {
-		return k.sending == 0 && k.outbox.Empty() && len(workflow.GetUnhandledSignalNames(ctx)) == 0
-	}
-	if err := workflow.Await(ctx, settled); err != nil {
+	if err := awaitSettled(ctx, func() bool { return k.sending == 0 && k.outbox.Empty() }); err != nil {
 		return err
 	}
 	return workflow.NewContinueAsNewError(ctx, names.PoolWorkflow, k.State)
@@ -64,19 +60,20 @@ func (k *slotKeeper) listen(ctx workflow.Context) error {
 	onSignal(ctx, names.SignalJoin, "Sent by a recovery that wants a slot.", func(ctx workflow.Context, ticket pool.Ticket) {
 		switch k.changed = true; {
 		case k.Holds(ticket):
-			k.outbox.Put(ticket, pool.Answer{Granted: true})
+			k.tell(ticket, pool.Answer{Granted: true})
 		case !k.Join(ticket, workflow.Now(ctx)):
-			k.outbox.Put(ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
+			k.tell(ticket, pool.Answer{Refusal: fmt.Sprintf("pool %s has %d recoveries queued, which is its limit", k.Name, pool.MaxQueue)})
 		}
 	})
 	onSignal(ctx, names.SignalLeave, "Sent by a recovery's guard, once the node is free.", func(_ workflow.Context, d pool.Departure) { k.leave(d) })
 	onSignal(ctx, names.SignalStall, "Sent by a recovery that budgets have stalled.", func(_ workflow.Context, ticket pool.Ticket) { k.Stall(ticket) })
-	onSignal(ctx, api.SignalPause, "Start no more recoveries. Running ones go on.", func(workflow.Context, converter.RawValue) {
-		k.Paused, k.changed = cmp.Or(k.Paused, "an operator paused it"), true
-	})
 	onSignal(ctx, api.SignalResume, "End a pause, and reset the breaker.", func(workflow.Context, converter.RawValue) {
 		k.Resume()
 		k.changed = true
+	})
+	// Last, so it wins a tie.
+	onSignal(ctx, api.SignalPause, "Start no more recoveries. Running ones go on.", func(workflow.Context, converter.RawValue) {
+		k.Paused, k.changed = cmp.Or(k.Paused, "an operator paused it"), true
 	})
 	return workflow.SetQueryHandlerWithOptions(ctx, names.QueryPoolState, func() (pool.State, error) { return k.State, nil },
 		workflow.QueryHandlerOptions{Description: "The queue, the slots and the breaker."})
@@ -97,10 +94,10 @@ func (k *slotKeeper) admit(ctx workflow.Context) error {
 		k.announceTrip(ctx)
 	}
 	for _, ticket := range k.Admit(limits) {
-		k.outbox.Put(ticket, pool.Answer{Granted: true})
+		k.tell(ticket, pool.Answer{Granted: true})
 	}
 	for _, ticket := range k.News(limits) {
-		k.outbox.Put(ticket, pool.Answer{Blocker: k.Blocker(ticket, limits)})
+		k.tell(ticket, pool.Answer{Blocker: k.Blocker(ticket, limits)})
 	}
 	if len(k.Queue)+len(k.Slots) > 0 && !k.watching {
 		k.watch(ctx)
@@ -116,6 +113,11 @@ func measurePool(ctx workflow.Context, name string) (limits pool.Limits, err err
 	})
 	err = workflow.ExecuteLocalActivity(local, "MeasurePool", name).Get(ctx, &limits)
 	return limits, err
+}
+
+func (k *slotKeeper) tell(ticket pool.Ticket, answer pool.Answer) {
+	answer.Pool = k.Name
+	k.outbox.Put(ticket, answer)
 }
 
 // deliver sends the answers through an activity, a batch at a time. SignalExternalWorkflow

@@ -166,3 +166,29 @@ func TestASlotThatReachesNobodyGoesToTheNext(t *testing.T) {
 
 	assert.Equal(t, map[string]int{"next": 2}, s.granted)
 }
+
+func TestWhatComesAsAPoolContinuesAsNewIsNotLost(t *testing.T) {
+	s := newPoolSaga(t, pool.Limits{Concurrent: 2, Unavailable: 2})
+	s.at(time.Minute, func() { s.signal("a mistyped signal", nil) })
+	s.renewAt(2*time.Minute, api.SignalPause, nil)
+	s.renewAt(3*time.Minute, names.SignalJoin, pool.Ticket{Node: "a", Run: "run-a"})
+	s.renewAt(9*time.Minute, api.SignalResume, nil)
+
+	s.runFor(time.Hour)
+
+	assert.Equal(t, 4, s.runs)
+	assert.Equal(t, map[string]int{"a": 9}, s.granted)
+}
+
+func TestAPauseWinsOverAResumeThatComesWithIt(t *testing.T) {
+	s := newPoolSaga(t, pool.Limits{Concurrent: 1, Unavailable: 1})
+	s.at(time.Minute, func() {
+		s.env.SignalWorkflowSkippingWorkflowTask(api.SignalResume, nil)
+		s.signal(api.SignalPause, nil)
+	})
+	s.joinAt(2, pool.Ticket{Node: "a"})
+
+	s.runFor(time.Hour)
+
+	assert.Empty(t, s.granted)
+}

@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -135,6 +136,19 @@ func TestACancelWaitsForTheResetAndItsVerification(t *testing.T) {
 	assert.Equal(t, api.PhaseCanceled, status.Phase)
 	assert.Equal(t, []string{"Reset", "Verify", "Untaint"}, s.from("Reset"))
 	assert.Equal(t, time.Minute, s.started("Untaint")[0].at)
+}
+
+func TestACancelThatComesWithTheLastCheckStopsTheReset(t *testing.T) {
+	s := newStage(t)
+	s.on("ConfirmDrained").Return(func(context.Context, wire.ConfirmInput) (time.Time, error) {
+		s.SignalWorkflowSkippingWorkflowTask(api.SignalCancel, nil)
+		return s.began, nil
+	})
+
+	_, failure := s.recover()
+
+	assert.Equal(t, "Canceled", failure)
+	assert.Equal(t, []string{"ConfirmDrained", "Untaint"}, s.from("ConfirmDrained"))
 }
 
 func TestTheUntaintIsRetriedUntilItLands(t *testing.T) {

@@ -10,7 +10,14 @@ func isLong(ctx workflow.Context) bool {
 	return info.GetCurrentHistoryLength() > historyLimit || info.GetContinueAsNewSuggested()
 }
 
-// awaitSignalsHandled lets the signals that came with this task reach their handlers, so that none is lost with the run.
-func awaitSignalsHandled(ctx workflow.Context) error {
-	return workflow.Await(ctx, func() bool { return len(workflow.GetUnhandledSignalNames(ctx)) == 0 })
+// awaitSettled returns when the condition holds with every signal handled, so that the run can end and lose none.
+func awaitSettled(ctx workflow.Context, settled func() bool) error {
+	for {
+		if err := workflow.Await(ctx, settled); err != nil {
+			return err
+		}
+		if letHandlersRun(ctx); settled() {
+			return nil
+		}
+	}
 }

@@ -71,7 +71,7 @@ func (r *recovery) prepare(ctx workflow.Context, rung gpu.Rung) error {
 // reset sends one order and waits for its end, whatever happens to the workflow meanwhile.
 // It returns why the agent declined, if it did.
 func (r *recovery) reset(ctx workflow.Context, rung gpu.Rung) (declined string) {
-	if ctx.Err() != nil {
+	if letHandlersRun(ctx); ctx.Err() != nil {
 		return "the recovery was canceled"
 	}
 	r.orders++

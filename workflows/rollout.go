@@ -53,8 +53,8 @@ func (r *roller) listen(ctx workflow.Context) error {
 	on := func(name, description string, flag *bool, value bool) {
 		onSignal(ctx, name, description, func(workflow.Context, converter.RawValue) { *flag, r.changed = value, true })
 	}
-	on(api.SignalPause, "Begin on no more nodes. Recoveries that have begun go on.", &r.Paused, true)
 	on(api.SignalResume, "End a pause.", &r.Paused, false)
+	on(api.SignalPause, "Begin on no more nodes. Recoveries that have begun go on.", &r.Paused, true) // last, so it wins a tie
 	on(api.SignalCancel, "Stop, and cancel the running recoveries. A running reset finishes first.", &r.Canceled, true)
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		ctx.Done().Receive(ctx, nil)
@@ -81,11 +81,11 @@ func (r *roller) run(ctx workflow.Context) error {
 		r.watch(ctx, running.Owner, nil)
 	}
 	for {
-		if err := awaitSignalsHandled(ctx); err != nil || r.Done() {
-			return err
+		if letHandlersRun(ctx); r.Done() {
+			return nil
 		}
 		if isLong(ctx) {
-			return workflow.Await(ctx, func() bool { return r.recalling == 0 && len(workflow.GetUnhandledSignalNames(ctx)) == 0 })
+			return awaitSettled(ctx, func() bool { return r.recalling == 0 })
 		}
 		r.changed = false
 		r.recall(ctx)

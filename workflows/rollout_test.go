@@ -142,7 +142,7 @@ func TestHowARolloutEnds(t *testing.T) {
 
 func TestARolloutsPauseOutlivesAContinueAsNew(t *testing.T) {
 	s := newRolloutSaga(t, map[string]int{"p": 6}, map[string]int{"p": 2})
-	s.at(time.Minute, func() { s.signal(api.SignalPause, nil) })
+	s.at(time.Minute, func() { s.signal("a mistyped signal", nil) })
 	s.renewAt(2*time.Minute, api.SignalPause, nil)
 	s.at(time.Hour, func() {
 		status := s.status()

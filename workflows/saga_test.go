@@ -68,11 +68,12 @@ func (s *saga) grow(events int) {
 	s.env.SetCurrentHistoryLength(s.events)
 }
 
-// renewAt makes the workflow continue as new at that time.
-func (s *saga) renewAt(when time.Duration, harmlessSignal string, payload any) {
+// renewAt makes the workflow continue as new at that time, in the very task that brings it the signal.
+func (s *saga) renewAt(when time.Duration, signal string, payload any) {
 	s.at(when, func() {
-		s.env.SetContinueAsNewSuggested(true)
-		s.signal(harmlessSignal, payload) // only to give it a task
+		// Not at once, since this cue has a task of its own, ahead of the signal's.
+		s.env.RegisterDelayedCallback(func() { s.env.SetContinueAsNewSuggested(true) }, 0)
+		s.signal(signal, payload)
 	})
 }
 

@@ -43,7 +43,8 @@ func (r *recovery) awaitSlot(ctx workflow.Context) error {
 		}
 	})
 	onSignal(ctx, names.SignalSlot, "Sent by the recovery's pool.", func(ctx workflow.Context, news pool.Answer) {
-		if answered() {
+		// A first task that failed may have joined another pool, under an earlier policy.
+		if answered() || news.Pool != r.settings.Pool {
 			return
 		}
 		if answer = news; news.Blocker != nil {

@@ -82,7 +82,8 @@ func (s *stage) noteStart(info *activity.Info, input json.RawMessage, events int
 	s.events.Add(events)
 	s.steps = append(s.steps, startedStep{info.ActivityType.Name, info.ActivityID, s.Now().Sub(s.began), input})
 	if info.ActivityType.Name == "JoinPool" {
-		s.signal(names.SignalSlot, pool.Answer{Granted: true})
+		s.signal(names.SignalSlot, pool.Answer{Pool: "another", Refusal: "it is not this recovery's pool"})
+		s.signal(names.SignalSlot, pool.Answer{Pool: s.settings.Pool, Granted: true})
 	}
 }
 

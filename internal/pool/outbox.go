@@ -8,6 +8,7 @@ import (
 
 // Answer is what a pool tells a recovery: go ahead, why to wait, or why never.
 type Answer struct {
+	Pool    string       `json:"pool"`
 	Granted bool         `json:"granted,omitempty"`
 	Blocker *api.Blocker `json:"blocker,omitempty"`
 	Refusal string       `json:"refusal,omitempty"`
