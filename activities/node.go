@@ -100,7 +100,7 @@ func (n *Node) Fence(ctx context.Context, run string) (*api.Attempt, error) {
 func (n *Node) Verify(ctx context.Context, in wire.VerifyInput) ([]api.Check, error) {
 	for began, pause := n.Clock.Now(), hostRecheck; ; pause = min(2*pause, 8*hostRecheck) {
 		checks, patience := n.Machine.Verify(ctx, in.Before), in.Timeout
-		failed := wire.Failed(checks)
+		failed := wire.FailedChecks(checks)
 		if slices.ContainsFunc(failed, func(c api.Check) bool { return c.Name == "config-space" }) {
 			patience = min(patience, silentPatience)
 		}

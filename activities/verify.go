@@ -49,7 +49,7 @@ func (c *Cluster) awaitChecks(ctx context.Context, in wire.OfferInput, check fun
 		}
 		checks := check(snapshot)
 		var blockers []api.Blocker
-		for _, failed := range wire.Failed(checks) {
+		for _, failed := range wire.FailedChecks(checks) {
 			blockers = append(blockers, api.Blocker{
 				Kind: api.BlockerNode, Name: owner.Node, Reason: failed.Detail,
 				Hint: "Check the kubelet, and the device plugin or DRA driver, on the node.",

@@ -51,7 +51,7 @@ func descriptionText(d gpu.Description) string {
 		}
 		holders = append(holders, text)
 	}
-	for _, check := range wire.Failed(d.Health) {
+	for _, check := range wire.FailedChecks(d.Health) {
 		failures = append(failures, fmt.Sprintf("%s FAILED: %s", check.Name, check.Detail))
 	}
 	return fields("GPU", string(d.Address), "UUID", d.UUID, "Model", d.Model, "Vendor", d.Vendor, "Driver", cmp.Or(d.Driver, "none"),

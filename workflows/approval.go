@@ -37,7 +37,7 @@ func (r *recovery) awaitApproval(ctx workflow.Context, method api.Method) error 
 	}
 	r.enter(ctx, api.PhaseAwaitingApproval, r.settings.Rule.Message)
 	r.show(ctx, blocker.Of(gate))
-	defer r.finish(ctx)
+	defer r.endStep(ctx)
 	r.announce(ctx, event.AwaitingApproval, kube.Event{
 		Key: "approve " + string(method), Reason: "GPURecoveryAwaitingApproval", Warning: true,
 		Message: fmt.Sprintf("Method %s on %s %s: %s. %s %s", method, words.List(r.status.GPUs, 4), gate.Reason, gate.Hint, r.status.Reason, r.settings.Rule.Message),

@@ -77,7 +77,7 @@ func (r *recovery) pause(ctx workflow.Context, summary string, labels []string) 
 }
 
 func (r *recovery) confirmDrained(ctx workflow.Context, rung gpu.Rung) error {
-	defer r.finish(ctx)
+	defer r.endStep(ctx)
 	reset := marks.Reset{
 		Devices: gpu.Select(r.job.Devices, r.job.Affected), Offered: r.before,
 		VerifyTimeout: time.Duration(r.settings.Defaults.VerifyTimeout), Unproven: r.validation() != nil,
@@ -87,8 +87,8 @@ func (r *recovery) confirmDrained(ctx workflow.Context, rung gpu.Rung) error {
 	})
 }
 
-// drainForHands empties the node for a repair. It is quarantined even if the drain times out.
-func (r *recovery) drainForHands(ctx workflow.Context) error {
+// drainForRepair empties the node for a repair. It is quarantined even if the drain times out.
+func (r *recovery) drainForRepair(ctx workflow.Context) error {
 	r.job.Options.Scope = api.ScopeNode
 	defer r.startDrainClock(ctx)()
 	err := r.taint(ctx)

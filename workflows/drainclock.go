@@ -59,7 +59,7 @@ func (r *recovery) awaitInTime(ctx workflow.Context, lookAtCluster bool, conditi
 
 // doInTime runs one step within the drain's timeout.
 func (r *recovery) doInTime(ctx workflow.Context, options workflow.ActivityOptions, activity, input, result any) error {
-	defer r.finish(ctx)
+	defer r.endStep(ctx)
 	stepCtx, cancel := workflow.WithCancel(ctx)
 	step := r.start(stepCtx, options, activity, input)
 	late := r.awaitInTime(ctx, false, step.IsReady)

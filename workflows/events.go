@@ -50,7 +50,7 @@ func (r *recovery) raiseStalls(ctx workflow.Context) {
 	r.status.Stalled = false
 }
 
-// announce does not wait: an event that cannot be written holds nothing up.
+// announce does not wait: an event that cannot be written costs the next step at most taskPatience.
 func (r *recovery) announce(ctx workflow.Context, notify event.Kind, e kube.Event) {
 	e.Key, e.Serial = r.job.Owner.Run+" "+e.Key, workflow.Now(ctx).UnixMilli()
 	input := wire.Announcement{Owner: r.job.Owner, Event: e, Notify: notify}

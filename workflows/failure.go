@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/names"
@@ -42,4 +43,14 @@ func plainly(err error) error {
 	}
 	kind, message := explain(err)
 	return fail(kind, "%s", message)
+}
+
+// isSilence reports whether an activity timed out with no word from any worker.
+func isSilence(err error) bool {
+	timeout, ok := errors.AsType[*temporal.TimeoutError](err)
+	if !ok {
+		return false
+	}
+	_, answered := errors.AsType[*temporal.ApplicationError](err)
+	return !answered || timeout.TimeoutType() == enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START
 }

@@ -44,7 +44,7 @@ func triageFaults(ctx workflow.Context, state triage.State) error {
 	}
 	for {
 		letHandlersRun(ctx)
-		if isLong(ctx) {
+		if historyIsLong(ctx) {
 			return workflow.NewContinueAsNewError(ctx, names.FaultsWorkflow, d.State) // which begins with a look
 		}
 		if err := d.look(ctx); err != nil {
@@ -151,7 +151,7 @@ func (d *faultDesk) rest(ctx workflow.Context) (done bool, err error) {
 	if letHandlersRun(ctx); d.changed {
 		return false, nil
 	}
-	now, stirred := workflow.Now(ctx), func() bool { return d.changed || isLong(ctx) }
+	now, stirred := workflow.Now(ctx), func() bool { return d.changed || historyIsLong(ctx) }
 	switch wake := d.Wake(now); {
 	case wake.After(now):
 		_, err = awaitFor(ctx, wake.Sub(now), "Look again", stirred)

@@ -17,7 +17,7 @@ const agentLate = 10 * time.Second
 
 // awaitHolders waits until no host process has an affected GPU open. No force overrides it.
 func (r *recovery) awaitHolders(ctx workflow.Context) error {
-	defer r.finish(ctx)
+	defer r.endStep(ctx)
 	began := workflow.Now(ctx)
 	var known hostNews
 	for changes := 0; ; changes++ {

@@ -2,9 +2,7 @@ package workflows
 
 import (
 	"encoding/json"
-	"slices"
 
-	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -43,12 +41,6 @@ func (r *recovery) inspectNode(ctx workflow.Context) error {
 	r.job.KeepNamespaces, r.job.PauseLabels = r.settings.Defaults.Kept(), r.settings.Defaults.PauseLabels
 	r.status.Pool, r.status.Rule, r.status.DrainTimeout = r.settings.Pool, r.settings.Rule.Name, r.settings.Drain.TimeoutText()
 	return nil
-}
-
-func (r *recovery) indexNode(ctx workflow.Context) {
-	r.index(ctx,
-		temporal.NewSearchAttributeKeyKeyword(api.SearchNode).ValueSet(r.status.Node),
-		temporal.NewSearchAttributeKeyKeyword(api.SearchPool).ValueSet(r.status.Pool))
 }
 
 // resets is false under a rule that asks for hands.
@@ -103,15 +95,6 @@ func orAbsent(err error, node string) error {
 	}
 	return fail(names.ErrAgentAbsent, "no agent answered on node %s within %s: check that `gpu-recovery agent --node %s` runs there (task queue %s)",
 		node, agentPatience, node, names.NodeQueue(node))
-}
-
-// aimAt points the drain at what a rung reaches. The drain only ever widens.
-func (r *recovery) aimAt(rung gpu.Rung) {
-	r.job.Affected = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.job.Affected, rung.Affected))))
-	r.status.Method, r.status.Affected = rung.Method, gpu.Strings(r.job.Affected)
-	if rung.Method == api.MethodReboot {
-		r.job.Options.Scope = api.ScopeNode
-	}
 }
 
 func (r *recovery) affected() string { return words.List(r.status.Affected, 4) }

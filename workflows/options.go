@@ -1,10 +1,8 @@
 package workflows
 
 import (
-	"errors"
 	"time"
 
-	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
@@ -65,27 +63,4 @@ func tryInTask(ctx workflow.Context, summary string, activity, input, result any
 		Summary: summary, ScheduleToCloseTimeout: taskPatience, RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1},
 	})
 	return workflow.ExecuteLocalActivity(ctx, activity, input).Get(ctx, result) == nil
-}
-
-// uncancelled returns a context for work that must finish even after a cancel.
-func uncancelled(ctx workflow.Context) workflow.Context {
-	ctx, _ = workflow.NewDisconnectedContext(ctx)
-	return ctx
-}
-
-// isSilence reports whether an activity timed out with no word from any worker.
-func isSilence(err error) bool {
-	timeout, ok := errors.AsType[*temporal.TimeoutError](err)
-	if !ok {
-		return false
-	}
-	_, answered := errors.AsType[*temporal.ApplicationError](err)
-	return !answered || timeout.TimeoutType() == enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START
-}
-
-// awaitFor waits for a condition, at most for a time, and leaves no timer running.
-func awaitFor(ctx workflow.Context, limit time.Duration, summary string, condition func() bool) (bool, error) {
-	ctx, cancel := workflow.WithCancel(ctx)
-	defer cancel()
-	return workflow.AwaitWithOptions(ctx, workflow.AwaitOptions{Timeout: limit, TimerOptions: workflow.TimerOptions{Summary: summary}}, condition)
 }

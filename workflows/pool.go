@@ -39,10 +39,10 @@ func runPool(ctx workflow.Context, state pool.State) error {
 	}
 	workflow.Go(ctx, k.deliver)
 	for {
-		if err := workflow.Await(ctx, func() bool { return k.changed || isLong(ctx) }); err != nil {
+		if err := workflow.Await(ctx, func() bool { return k.changed || historyIsLong(ctx) }); err != nil {
 			return err
 		}
-		if isLong(ctx) {
+		if historyIsLong(ctx) {
 			break
 		}
 		k.changed = false
@@ -125,7 +125,7 @@ func (k *slotKeeper) tell(ticket pool.Ticket, answer pool.Answer) {
 func (k *slotKeeper) deliver(ctx workflow.Context) {
 	for workflow.Await(ctx, func() bool { return !k.outbox.Empty() }) == nil {
 		k.sending++
-		k.leaveAfter(ctx, execute(ctx, onCluster("Answer the recoveries", 0), cluster.AnswerRecoveries, k.outbox.Take(lettersPerBatch)))
+		k.reclaimDeparted(ctx, execute(ctx, onCluster("Answer the recoveries", 0), cluster.AnswerRecoveries, k.outbox.Take(lettersPerBatch)))
 		k.sending--
 	}
 }
@@ -136,13 +136,13 @@ func (k *slotKeeper) watch(ctx workflow.Context) {
 	k.watching = true
 	watch := execute(ctx, onCluster("Watch the limits and the slots", 0), cluster.AwaitPoolChange, wire.PoolWatch{Pool: k.Name, Known: k.limits})
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		k.leaveAfter(ctx, watch)
+		k.reclaimDeparted(ctx, watch)
 		k.watching, k.changed = false, true
 	})
 }
 
-// leaveAfter waits for an activity that finds closed recoveries, and takes their places back.
-func (k *slotKeeper) leaveAfter(ctx workflow.Context, found workflow.Future) {
+// reclaimDeparted waits for an activity that finds closed recoveries, and takes their places back.
+func (k *slotKeeper) reclaimDeparted(ctx workflow.Context, found workflow.Future) {
 	var departures []pool.Departure
 	_ = found.Get(ctx, &departures) // it ends with an error only when the pool is cancelled
 	for _, departure := range departures {

@@ -28,7 +28,7 @@ func (r *recovery) run(ctx workflow.Context) (err error) {
 	// Deferred first: a taint write that timed out may still have landed.
 	defer func() { err = r.untaint(ctx, err) }() // quarantines first if a GPU is in doubt
 	if !r.resets() {
-		return r.drainForHands(ctx)
+		return r.drainForRepair(ctx)
 	}
 	for _, rung := range r.inspection.Ladder {
 		if err := r.drainAndReset(ctx, rung); err != nil {

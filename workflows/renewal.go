@@ -5,7 +5,7 @@ import "go.temporal.io/sdk/workflow"
 // historyLimit is where a long-lived workflow continues as new, which keeps its replay quick.
 const historyLimit = 2000
 
-func isLong(ctx workflow.Context) bool {
+func historyIsLong(ctx workflow.Context) bool {
 	info := workflow.GetInfo(ctx)
 	return info.GetCurrentHistoryLength() > historyLimit || info.GetContinueAsNewSuggested()
 }

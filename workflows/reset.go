@@ -58,6 +58,15 @@ func (r *recovery) widen(ctx workflow.Context, rung gpu.Rung) error {
 	return r.doInTime(ctx, onCluster("Resume the paused clients", 0), cluster.ResumeClients, wire.ResumeInput{Owner: r.job.Owner}, nil)
 }
 
+// aimAt points the drain at what a rung reaches. The drain only ever widens.
+func (r *recovery) aimAt(rung gpu.Rung) {
+	r.job.Affected = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.job.Affected, rung.Affected))))
+	r.status.Method, r.status.Affected = rung.Method, gpu.Strings(r.job.Affected)
+	if rung.Method == api.MethodReboot {
+		r.job.Options.Scope = api.ScopeNode
+	}
+}
+
 func (r *recovery) prepare(ctx workflow.Context, rung gpu.Rung) error {
 	if rung.Method != api.MethodReflash {
 		return r.drain(ctx, rung)

@@ -84,7 +84,7 @@ func (r *roller) run(ctx workflow.Context) error {
 		if letHandlersRun(ctx); r.Done() {
 			return nil
 		}
-		if isLong(ctx) {
+		if historyIsLong(ctx) {
 			return awaitSettled(ctx, func() bool { return r.recalling == 0 })
 		}
 		r.changed = false
@@ -95,7 +95,7 @@ func (r *roller) run(ctx workflow.Context) error {
 			}
 		}
 		workflow.SetCurrentDetails(ctx, markdown(r.Status(r.id).Message))
-		if err := workflow.Await(ctx, func() bool { return r.changed || isLong(ctx) }); err != nil {
+		if err := workflow.Await(ctx, func() bool { return r.changed || historyIsLong(ctx) }); err != nil {
 			return err
 		}
 	}

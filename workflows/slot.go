@@ -26,7 +26,7 @@ func (r *recovery) ticket() pool.Ticket {
 
 // awaitSlot needs no undoing: the guard returns the slot, and failing that the pool takes it back.
 func (r *recovery) awaitSlot(ctx workflow.Context) error {
-	defer r.finish(ctx)
+	defer r.endStep(ctx)
 	var answer pool.Answer
 	var hopeless error
 	answered := func() bool { return answer.Granted || answer.Refusal != "" || hopeless != nil }

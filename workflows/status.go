@@ -80,3 +80,9 @@ func (r *recovery) summarize(ctx workflow.Context) {
 func (r *recovery) log(ctx workflow.Context) log.Logger {
 	return log.With(workflow.GetLogger(ctx), "node", r.status.Node)
 }
+
+func (r *recovery) indexNode(ctx workflow.Context) {
+	r.index(ctx,
+		temporal.NewSearchAttributeKeyKeyword(api.SearchNode).ValueSet(r.status.Node),
+		temporal.NewSearchAttributeKeyKeyword(api.SearchPool).ValueSet(r.status.Pool))
+}

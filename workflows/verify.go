@@ -97,7 +97,7 @@ func (r *recovery) awaitOffered(ctx workflow.Context, rung gpu.Rung) (checks []a
 		return nil, nil
 	}
 	input := wire.OfferInput{Job: r.job, Before: r.before}
-	if tryInTask(ctx, "Check that the GPUs are offered", cluster.AwaitOffered, input, &checks) && len(wire.Failed(checks)) == 0 {
+	if tryInTask(ctx, "Check that the GPUs are offered", cluster.AwaitOffered, input, &checks) && len(wire.FailedChecks(checks)) == 0 {
 		return checks, nil
 	}
 	checks, input.Timeout = nil, r.patience(paused || rung.Method == api.MethodReboot)
@@ -138,7 +138,7 @@ func doubtAfterChecks(method api.Method, checks []api.Check, err error) string {
 		return fmt.Sprintf("the reset (%s) could not be verified: %s", method, messageOf(err))
 	}
 	var failures []string
-	for _, check := range wire.Failed(checks) {
+	for _, check := range wire.FailedChecks(checks) {
 		failures = append(failures, strings.TrimSpace(fmt.Sprintf("%s %s (%s)", check.GPU, check.Name, words.Line(check.Detail, 160))))
 	}
 	if len(failures) == 0 {

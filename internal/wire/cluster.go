@@ -83,8 +83,9 @@ type ConfirmInput struct {
 
 // OfferInput is the input of AwaitOffered and AwaitNodeReady.
 type OfferInput struct {
-	Job     drain.Job     `json:"job"`
-	Before  marks.Offer   `json:"before"`
+	Job    drain.Job   `json:"job"`
+	Before marks.Offer `json:"before"`
+	// Timeout is zero for one look, with no wait.
 	Timeout time.Duration `json:"timeout"`
 }
 

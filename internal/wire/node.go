@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"slices"
 	"time"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -29,9 +28,4 @@ type HoldersInput struct {
 type VerifyInput struct {
 	Before  []gpu.Device  `json:"before"`
 	Timeout time.Duration `json:"timeout"`
-}
-
-// Failed returns the checks that did not pass.
-func Failed(checks []api.Check) []api.Check {
-	return slices.DeleteFunc(slices.Clone(checks), func(check api.Check) bool { return check.Passed })
 }

@@ -3,8 +3,10 @@
 package wire
 
 import (
+	"slices"
 	"time"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 )
 
@@ -15,4 +17,9 @@ const HeartbeatEvery = 3 * time.Second
 type Progress struct {
 	ActivityID string         `json:"activityId"`
 	Report     blocker.Report `json:"report"`
+}
+
+// FailedChecks returns the checks that did not pass.
+func FailedChecks(checks []api.Check) []api.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(check api.Check) bool { return check.Passed })
 }
