@@ -139,3 +139,8 @@ func listPods(pods []*corev1.Pod) string {
 	}
 	return words.List(names, 3)
 }
+
+// Look reports what is in the way now, and changes nothing. An empty report means drained.
+func Look(job Job, snapshot Snapshot, now time.Time) blocker.Report {
+	return Assess(job, snapshot, now).report(newPacer(job).explain)
+}

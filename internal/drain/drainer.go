@@ -18,9 +18,6 @@ const (
 	reportEvery = 100 * time.Millisecond
 	// A crowd of pods brings news without pause, and each piece has them all judged again. A rest gathers it.
 	crowd, crowdRest = 20, 10 * time.Millisecond
-	// stagger spaces the evictions under one budget. Two at once conflict inside the API server,
-	// which then sleeps for half a second; one that takes longer than this is asleep already.
-	stagger = 40 * time.Millisecond
 )
 
 // Cluster is what a drain needs of Kubernetes, for one node.
@@ -74,11 +71,6 @@ type Drainer struct {
 	restUntil time.Time
 }
 
-type answer struct {
-	call *call
-	err  error
-}
-
 // Run drains until the goal is met. A refusal is a wait: the errors are a missing
 // permission, marks.ErrNodeGone, marks.ErrTaintLost, a failed live read and the context's.
 func (d *Drainer) Run(ctx context.Context, goal Goal) error {
@@ -87,6 +79,9 @@ func (d *Drainer) Run(ctx context.Context, goal Goal) error {
 	d.pacer, d.answers, d.lanes = newPacer(d.Job), make(chan answer), map[string]chan struct{}{}
 	for {
 		met, wakeAt, err := d.step(ctx, goal)
+		if met {
+			d.hearOut()
+		}
 		if met || err != nil {
 			return err
 		}
@@ -186,39 +181,4 @@ func (d *Drainer) sleep(ctx context.Context, until time.Time) error {
 		}
 		timer.Reset(rest)
 	}
-}
-
-func (d *Drainer) send(ctx context.Context, c *call) {
-	remove, pod := d.Cluster.Evict, c.pod
-	var turn chan struct{}
-	nextTurn := make(chan struct{})
-	if key := c.gate.key(); c.deletes {
-		remove = d.Cluster.Delete
-	} else if key != "" {
-		turn, d.lanes[key] = d.lanes[key], nextTurn
-	}
-	go func() {
-		if turn != nil {
-			<-turn
-		}
-		done := make(chan error, 1)
-		go func() { done <- remove(ctx, pod, d.Job.Options.GraceSeconds) }()
-		var err error
-		select {
-		case err = <-done:
-			close(nextTurn)
-		case <-d.Clock.After(stagger):
-			close(nextTurn)
-			err = <-done
-		}
-		select {
-		case d.answers <- answer{c, err}:
-		case <-ctx.Done():
-		}
-	}()
-}
-
-// Look reports what is in the way now, and changes nothing. An empty report means drained.
-func Look(job Job, snapshot Snapshot, now time.Time) blocker.Report {
-	return Assess(job, snapshot, now).report(newPacer(job).explain)
 }

@@ -204,6 +204,22 @@ func TestAcceptedEvictionsStartNoThrottleAndAreNotRepeated(t *testing.T) {
 	})
 }
 
+func TestACrowdsNewsIsGatheredAndNoneIsLost(t *testing.T) {
+	var names []string
+	for i := range 2 * crowd {
+		names = append(names, fmt.Sprint("p", i))
+	}
+	onStage(t, newJob(), Terminated, podsNamed(names...), nil, nil, func(t *testing.T, s *stage) {
+		assert.ElementsMatch(t, names, s.after(0))
+		s.change(func(c *Snapshot) { c.Pods = podsNamed("late") })
+		assert.Empty(t, s.after(0))
+		assert.Equal(t, []string{"late"}, s.after(crowdRest))
+
+		s.change(func(c *Snapshot) { c.Pods = nil })
+		assert.Len(t, s.done, 1, "a few pods get no rest")
+	})
+}
+
 func TestDrainedIsCheckedAheadOfTheThrottle(t *testing.T) {
 	onStage(t, newJob(), Released, podsNamed("vm"), nil, map[string]error{"vm": errWebhook}, func(t *testing.T, s *stage) {
 		s.after(reportEvery)

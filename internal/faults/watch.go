@@ -17,8 +17,8 @@ import (
 const (
 	// maxQueued faults wait in memory while reports fail, where a log that wraps cannot take them.
 	maxQueued = 256
-	// filePoll is for a log that cannot be waited on. The kernel's device can.
-	filePoll = 200 * time.Millisecond
+	// filePoll is for a log that cannot be waited on. The kernel's device can. A quiet one is read ever more rarely.
+	filePoll, slowestFilePoll = 200 * time.Millisecond, time.Second
 	// wrapWarningInterval keeps a flood of the kernel's log out of ours.
 	wrapWarningInterval = time.Minute
 )
@@ -136,7 +136,7 @@ func (w *watcher) follow(ctx context.Context, queue chan<- found) error {
 }
 
 func (w *watcher) await(ctx context.Context) (Record, error) {
-	for justWritten := false; ; {
+	for justWritten, began := false, time.Now(); ; {
 		record, ok, err := w.records.next()
 		if ok && justWritten {
 			w.clock.calibrate(record)
@@ -147,7 +147,8 @@ func (w *watcher) await(ctx context.Context) (Record, error) {
 		if justWritten, err = w.records.fill(true); err != nil {
 			return Record{}, err
 		}
-		if !justWritten && sleep.For(ctx, filePoll) != nil {
+		pause := min(max(filePoll, time.Since(began)/20), slowestFilePoll)
+		if !justWritten && sleep.For(ctx, pause) != nil {
 			return Record{}, ctx.Err()
 		}
 	}

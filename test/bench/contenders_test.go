@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,6 +38,26 @@ func compare(t *testing.T, measure func(*lab, contender) float64) (ours, theirs 
 		require.Len(t, host.Resets(), 1, "the resets of %s", node)
 	}
 	return ours, theirs
+}
+
+// compareTimes takes the medians of several runs, each on new servers. The product's second is at the mercy
+// of the machine, and the script's time moves in steps of five seconds.
+func compareTimes(t *testing.T, work string, goal float64, measure func(*lab, contender) float64) []figure {
+	t.Helper()
+	var ours, theirs []float64
+	for range shrunk(5) {
+		t.Run("run", func(t *testing.T) {
+			product, script := compare(t, measure)
+			ours, theirs = append(ours, product), append(theirs, script)
+		})
+	}
+	spread := func(values []float64) string {
+		return amount(slices.Min(values), "") + " to " + amount(slices.Max(values), "s")
+	}
+	return []figure{
+		timesBetter(fmt.Sprintf("%s, median of %d", work, len(ours)), median(ours), median(theirs), goal, "s"),
+		{work: "their range", value: spread(ours), baseline: spread(theirs)},
+	}
 }
 
 func (l *lab) product(node string) contender {

@@ -16,11 +16,10 @@ import (
 
 func fullNode(t *testing.T) []figure {
 	pods := shrunk(110)
-	ours, theirs := compare(t, func(l *lab, c contender) float64 {
+	return compareTimes(t, fmt.Sprintf("%d pods, start to untaint", pods), 15, func(l *lab, c contender) float64 {
 		l.runPods(c.node, pods, c.node)
 		return l.secondsToUntaint(c.node, c.begin)
 	})
-	return []figure{timesBetter(fmt.Sprintf("%d pods, start to untaint", pods), ours, theirs, 15, "s")}
 }
 
 func budgetOpens(t *testing.T) []figure {
@@ -57,7 +56,7 @@ func budgetOpens(t *testing.T) []figure {
 
 func replicas(t *testing.T) []figure {
 	count := 1 + shrunk(7)
-	ours, theirs := compare(t, func(l *lab, c contender) float64 {
+	return compareTimes(t, fmt.Sprintf("%d replicas under maxUnavailable 1", count), 15, func(l *lab, c contender) float64 {
 		side := map[string]string{labelSide: c.node}
 		_, err := bed.Create(l.ctx, l.Cluster, bed.Deployment(l.Name, c.node, int32(count), bed.Selecting(side)))
 		require.NoError(t, err)
@@ -70,7 +69,6 @@ func replicas(t *testing.T) []figure {
 		require.NoError(t, err)
 		return l.secondsToUntaint(c.node, c.begin)
 	})
-	return []figure{timesBetter(fmt.Sprintf("%d replicas under maxUnavailable 1", count), ours, theirs, 15, "s")}
 }
 
 func blocked(t *testing.T) []figure {
