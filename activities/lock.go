@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	workflowpb "go.temporal.io/api/workflow/v1"
-
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"

@@ -6,12 +6,11 @@ import (
 	"errors"
 
 	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/sdk/client"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/marks"
-
-	workflowpb "go.temporal.io/api/workflow/v1"
-	"go.temporal.io/sdk/client"
 )
 
 // Describe returns what Temporal knows of a run, or of a workflow's latest. Its getters also work on nil.
