@@ -83,14 +83,14 @@ func (m *Machine) busy() string {
 }
 
 // start runs an attempt's work apart from any caller. The work's context ends
-// after the attempt has been answered as hung. m.mu is held.
+// when the attempt is answered as hung. m.mu is held.
 func (m *Machine) start(a *attempt, work func(context.Context, *attempt) ending) *attempt {
 	m.running, m.latest = a, a
 	ctx, cancel := context.WithCancel(context.Background())
 	deadline := time.AfterFunc(time.Until(a.deadline), func() {
-		defer cancel()
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		cancel() // before anyone hears of the hang, and under the lock so that the work cannot answer first
 		m.answer(a, ending{outcome: api.OutcomeHung, output: hungOutput(a)})
 	})
 	go func() {
