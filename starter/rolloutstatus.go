@@ -15,6 +15,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/blocker"
 	"github.com/gpu-recovery/gpu-recovery/internal/runs"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 // maxExplained is how many of a rollout's recoveries are asked what they are doing, and shown.
@@ -97,10 +98,7 @@ func (r remote) followRollout(cmd *cobra.Command, id string, detach bool) error 
 			r.explainRunning(ctx, &status)
 			screen.show(asProgress(status))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(followEvery):
-		}
+		_ = sleep.For(ctx, followEvery)
 	}
 }
 

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const (
@@ -100,10 +102,8 @@ func (j *Journal) lock(ctx context.Context, onWait func()) error {
 			return os.NewSyscallError("lock "+j.dir.Name(), err)
 		}
 		onWait()
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, lockRetry) != nil {
 			return fmt.Errorf("an earlier agent or its reset still holds %s: %w", j.dir.Name(), ctx.Err())
-		case <-time.After(lockRetry):
 		}
 	}
 }

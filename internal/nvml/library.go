@@ -16,6 +16,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/bounded"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/hostexec"
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const (
@@ -128,10 +129,7 @@ func (l *Library) Watch(ctx context.Context, report func(Event), failed func(err
 		}
 		if err != nil {
 			failed(err)
-			select {
-			case <-ctx.Done():
-			case <-time.After(watchRetry):
-			}
+			_ = sleep.For(ctx, watchRetry)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/bed"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 )
@@ -151,10 +152,7 @@ func (f *fleet) must(what string, call func(context.Context) error) {
 }
 
 func (f *fleet) sleep(d time.Duration) {
-	select {
-	case <-f.ctx.Done():
-	case <-time.After(d):
-	}
+	_ = sleep.For(f.ctx, d)
 }
 
 func create[T bed.Object](f *fleet, object T) {

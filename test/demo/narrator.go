@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 // Terminal styles, as ANSI has them.
@@ -50,10 +52,7 @@ func (n *narrator) quote() io.Writer { return &quotation{narrator: n} }
 
 func (n *narrator) pause(ctx context.Context) {
 	if n.terminal {
-		select {
-		case <-ctx.Done():
-		case <-time.After(readingTime):
-		}
+		_ = sleep.For(ctx, readingTime)
 	}
 }
 

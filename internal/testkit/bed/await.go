@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/sleep"
 )
 
 const (
@@ -29,10 +31,8 @@ func Await(ctx context.Context, what string, check func(context.Context) error) 
 		if complaint == nil || ctx.Err() == nil {
 			complaint = err
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, pause) != nil {
 			return fmt.Errorf("waiting for %s: %w (last: %w)", what, context.Cause(ctx), complaint)
-		case <-time.After(pause):
 		}
 	}
 }
