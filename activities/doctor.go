@@ -34,6 +34,7 @@ func (c *Cluster) ExamineCluster(ctx context.Context) (contract.Examination, err
 	result.Findings = append(result.Findings, c.checkDRA(ctx))
 	result.Findings = append(result.Findings, c.checkDeviceQuarantines(ctx)...)
 	result.Findings = append(result.Findings, c.checkClients(ctx)...)
+	result.Findings = append(result.Findings, c.checkPollers(ctx)...)
 	marked, err := c.checkMarks(ctx)
 	result.Findings, result.GPUNodes = contract.MergeFindings(append(result.Findings, marked...)), c.Kube.GPUNodes()
 	return result, err

@@ -53,6 +53,11 @@ type Status struct {
 	// Work is counted at the start, and again just before the drain. It stays once the pods have left.
 	Work
 
+	// Shadow is set when a rule in shadow mode ran it, so that nothing was changed.
+	Shadow *Shadow `json:"shadow,omitempty"`
+	// Actions are what people did to it.
+	Actions []Action `json:"actions,omitempty"`
+
 	Attempts []Attempt `json:"attempts,omitempty"`
 	// KernelLog holds recent lines about the GPUs, after a quarantine.
 	KernelLog []string `json:"kernelLog,omitempty"`

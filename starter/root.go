@@ -40,7 +40,7 @@ func Command(version string) *cobra.Command {
 	root.AddCommand(
 		startCommand(), planCommand(), inspectCommand(), statusCommand(), listCommand(), historyCommand(), reportCommand(),
 		cancelCommand(), forceCommand(), approveCommand(), quarantineCommand(), releaseCommand(), evidenceCommand(),
-		poolCommand(), rolloutCommand(), doctorCommand(), policycmd.Command(), cleanupCommand(version), versionCommand(version),
+		poolCommand(), rolloutCommand(), doctorCommand(), policycmd.Command(policyCheckCommand(), policyShowCommand()), cleanupCommand(version), versionCommand(version),
 	)
 	return root
 }

@@ -97,12 +97,12 @@ func statusText(s api.Status, now time.Time) string {
 		alsoAffected = strings.Join(s.Affected, ", ")
 	}
 	text := fields("Workflow", s.WorkflowID, "Node", s.Node, "GPUs", strings.Join(s.GPUs, ", "), "Affected", alsoAffected,
-		"Method", string(s.Method), "Reason", s.Reason, "Phase", string(s.Phase), "Elapsed", elapsed(s, now),
+		"Method", string(s.Method), "Reason", s.Reason, "Phase", phaseText(s), "Elapsed", elapsed(s, now),
 		"Drain timeout", s.DrainTimeout, "Pods left", pods, "Message", s.Message)
 	if len(s.Blockers) > 0 {
 		text += "Blocked by:\n" + blockersText(s.Blockers)
 	}
-	return text + workText(s, now) + attemptsText(s.Attempts) + section("Kernel log", s.KernelLog)
+	return text + shadowText(s) + actionsText(s.Actions) + workText(s, now) + attemptsText(s.Attempts) + section("Kernel log", s.KernelLog)
 }
 
 // workText lets the workloads' times run on only while they may still be running.
@@ -137,7 +137,7 @@ func listText(statuses []api.Status, now time.Time) string {
 		if len(s.Blockers) > 0 {
 			first = fmt.Sprintf("%s %s", s.Blockers[0].Kind, text.Line(s.Blockers[0].Name, 60))
 		}
-		rows = append(rows, []string{s.WorkflowID, s.Node, text.List(s.GPUs, 2), string(s.Phase), elapsed(s, now), first})
+		rows = append(rows, []string{s.WorkflowID, s.Node, text.List(s.GPUs, 2), phaseText(s), elapsed(s, now), first})
 	}
 	return table(rows...)
 }
@@ -146,7 +146,7 @@ func historyText(statuses []api.Status, now time.Time) string {
 	rows := [][]string{{"STARTED", "GPUS", "METHOD", "OUTCOME", "DURATION", "WORKFLOW", "CAUSE"}}
 	for _, s := range statuses {
 		rows = append(rows, []string{
-			s.StartedAt.UTC().Format(time.RFC3339), text.List(s.GPUs, 2), string(s.Method), string(s.Phase),
+			s.StartedAt.UTC().Format(time.RFC3339), text.List(s.GPUs, 2), string(s.Method), phaseText(s),
 			elapsed(s, now), s.WorkflowID, text.Line(s.Reason, 80),
 		})
 	}

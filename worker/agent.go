@@ -27,7 +27,7 @@ type agentFlags struct {
 }
 
 func agentCommand(version string) *cobra.Command {
-	p, flags := &process{version: version}, &agentFlags{}
+	p, flags := &process{version: version, connect: temporalx.Options}, &agentFlags{}
 	cmd := &cobra.Command{
 		Use:   "agent --node NAME",
 		Short: "Inspect, reset and verify the GPUs of one node",

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/client"
 	"go.uber.org/dig"
 	"go.uber.org/fx"
 	"k8s.io/klog/v2"
@@ -29,6 +30,8 @@ type process struct {
 	version  string
 	listen   string
 	logLevel string
+	// connect gives the options of the connection to Temporal.
+	connect func(*slog.Logger) (client.Options, error)
 }
 
 func (p *process) addFlags(cmd *cobra.Command, listen string) {

@@ -24,8 +24,8 @@ type temporal struct {
 	tasks     *tasks
 }
 
-func newTemporal(lc fx.Lifecycle, log *slog.Logger, h *health, t *tasks) (*temporal, error) {
-	options, err := temporalx.Options(log)
+func newTemporal(lc fx.Lifecycle, p *process, log *slog.Logger, h *health, t *tasks) (*temporal, error) {
+	options, err := p.connect(log)
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ type workerFlags struct {
 }
 
 func workerCommand(version string) *cobra.Command {
-	p, flags := &process{version: version}, &workerFlags{}
+	p, flags := &process{version: version, connect: temporalx.Options}, &workerFlags{}
 	cmd := &cobra.Command{
 		Use:   "worker",
 		Short: "Run the workflows and the cluster's side of each recovery",
@@ -44,7 +44,7 @@ func workerCommand(version string) *cobra.Command {
 			return p.run(cmd.Context(), 2*workerStopTimeout, fx.Module("worker",
 				fx.Supply(flags),
 				fx.Provide(openPolicy, newKube, newCluster, newSend),
-				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, sweepSteering, watchRejoins, watchHandOvers, keepPools, watchCluster, serveAlerts, exportFleetMetrics),
+				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, sweepSteering, watchRejoins, watchHandOvers, keepDesk, keepPools, watchCluster, serveAlerts, exportFleetMetrics),
 			))
 		},
 	}

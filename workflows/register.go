@@ -34,6 +34,8 @@ func Interceptors() []interceptor.WorkerInterceptor {
 func Register(r Registry) {
 	for name, function := range map[string]any{
 		api.RecoveryWorkflow:          recovery.Workflow,
+		api.ShadowWorkflow:            recovery.Shadow,
+		contract.PolicyCheckWorkflow:  commands.CheckPolicy,
 		api.PlanWorkflow:              recovery.Plan,
 		api.ReleaseWorkflow:           commands.Release,
 		api.QuarantineWorkflow:        commands.Quarantine,

@@ -15,7 +15,7 @@ import (
 const standardInput = "-"
 
 // Command returns `policy` and its subcommands. They follow the root's "output" flag.
-func Command() *cobra.Command {
+func Command(live ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy",
 		Short: "Check a policy file, convert one, or print its schema",
@@ -24,6 +24,7 @@ func Command() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(validateCommand(), importCommand(), schemaCommand())
+	cmd.AddCommand(live...)
 	return cmd
 }
 

@@ -1,0 +1,4 @@
+package contract
+
+// PolicyCheckWorkflow holds a policy against the live fleet.
+const PolicyCheckWorkflow = "GPUPolicyCheck"
