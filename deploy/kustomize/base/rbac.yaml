@@ -34,6 +34,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
   # The quarantine of single devices.
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create, deletecollection]}
+  # The gateway asks which node an agent's token is bound to.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
