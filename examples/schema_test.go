@@ -78,6 +78,7 @@ func TestSchemaAndParserRefuseTheSameMistakes(t *testing.T) {
 		`rules: [{name: a, when: {xid: 79, status: "False"}}]`,
 		`rules: [{name: a, when: {nodeCondition: A, status: Unknown}, gpus: [all]}]`,
 		`defaults: {drain: {timeout: soon}}`,
+		`defaults: {mode: dry}`,
 		`notifications: [{urlFile: /url, events: [stalls]}]`,
 	} {
 		assert.Error(t, checkAgainstSchema(t, []byte(file)), file)
@@ -161,6 +162,8 @@ func schemaOfType(t reflect.Type) *jsonschema.Schema {
 		return enum("notify", "quarantine")
 	case reflect.TypeFor[contract.Action]():
 		return enum(contract.ActionRecover, contract.ActionReport, contract.ActionQuarantine)
+	case reflect.TypeFor[contract.Mode]():
+		return enum(contract.ModeActive, contract.ModeShadow)
 	case reflect.TypeFor[policy.Format]():
 		return enum(policy.FormatSlack, policy.FormatJSON)
 	case reflect.TypeFor[api.Method]():

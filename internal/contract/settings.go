@@ -36,6 +36,8 @@ func (d Defaults) Kept() []string {
 
 // Defaults apply to every recovery.
 type Defaults struct {
+	// Mode applies where neither the pool nor the rule has one. Unset means active.
+	Mode  Mode      `json:"mode,omitempty"`
 	Drain api.Drain `json:"drain,omitzero"`
 	// KeepNamespaces are not drained. Nil means kube-system; empty means none.
 	KeepNamespaces []string `json:"keepNamespaces,omitzero"`
@@ -86,6 +88,8 @@ type Validation struct {
 type Rule struct {
 	Name string `json:"name"`
 	When When   `json:"when"`
+	// Mode replaces the default one. Where the pool has one too, shadow wins.
+	Mode Mode `json:"mode,omitempty"`
 	// GPUs are used when the trigger names none.
 	GPUs []string `json:"gpus,omitempty"`
 	// Methods replace the vendor's ladder.
@@ -151,6 +155,16 @@ const (
 	ActionReport Action = "report"
 	// ActionQuarantine is for faults that need a repair by hand: drain, quarantine, notify, and wait for a release.
 	ActionQuarantine Action = "quarantine"
+)
+
+// Mode says whether faults are acted on.
+type Mode string
+
+// The modes.
+const (
+	ModeActive Mode = "active"
+	// ModeShadow only tells what a rule would have done.
+	ModeShadow Mode = "shadow"
 )
 
 // Limit is how often a rule may recover one node.

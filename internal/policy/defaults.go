@@ -19,6 +19,7 @@ import (
 
 func readDefaults(v value) (d contract.Defaults) {
 	v.fields(keys{
+		"mode":           into(&d.Mode, readMode),
 		"drain":          into(&d.Drain, readDrain),
 		"keepNamespaces": func(v value) { d.KeepNamespaces = append([]string{}, each(v.words(), readNamespace)...) },
 		"pauseLabels":    func(v value) { d.PauseLabels = each(v.words(), readQualifiedName) },

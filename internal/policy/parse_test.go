@@ -16,6 +16,7 @@ import (
 
 // everyKey is in canonical form, and sets each field at least once.
 const everyKey = `defaults:
+  mode: shadow
   drain:
     scope: device
     timeout: never
@@ -55,6 +56,7 @@ const everyKey = `defaults:
 pools:
   - name: training
     selector: pool=training
+    mode: active
     maxConcurrent: 2
     maxUnavailable: 25%
     breaker:
@@ -69,6 +71,7 @@ pools:
     handOver: {deleteNode: true}
 rules:
   - name: hang
+    mode: shadow
     when:
       nodeCondition: GPUHang
       status: "False"

@@ -26,6 +26,8 @@ type Pool struct {
 	Name string `json:"name"`
 	// Selector is empty for the pool named default, and only for it.
 	Selector string `json:"selector,omitempty"`
+	// Mode replaces the default one. Where a rule has one too, shadow wins.
+	Mode contract.Mode `json:"mode,omitempty"`
 	// MaxConcurrent is 10% when unset, and never less than one.
 	MaxConcurrent *intstr.IntOrString `json:"maxConcurrent,omitempty"`
 	// MaxUnavailable counts recovering and quarantined nodes. When unset, it is MaxConcurrent and at least 2.

@@ -112,6 +112,7 @@ func readPool(v value, seen firstUse) (p Pool) {
 				seen.claim(v, fmt.Sprintf("the selector %q", p.Selector))
 			}
 		},
+		"mode":           into(&p.Mode, readMode),
 		"maxConcurrent":  intoPointer(&p.MaxConcurrent, countOrPercent(1)),
 		"maxUnavailable": intoPointer(&p.MaxUnavailable, countOrPercent(1)),
 		"breaker":        into(&p.Breaker, readBreaker),

@@ -33,6 +33,7 @@ func readRule(v value, seen firstUse) (r contract.Rule) {
 	given := v.fields(keys{
 		"name":          func(v value) { r.Name = v.uniqueName(seen) },
 		"when":          func(v value) { r.When = readWhen(v, seen) },
+		"mode":          into(&r.Mode, readMode),
 		"gpus":          into(&r.GPUs, readGPUs),
 		"methods":       into(&r.Methods, readLadder),
 		"drain":         into(&r.Drain, readDrain),
