@@ -35,8 +35,10 @@ func (c *Cluster) ExamineCluster(ctx context.Context) (contract.Examination, err
 	result.Findings = append(result.Findings, c.checkDeviceQuarantines(ctx)...)
 	result.Findings = append(result.Findings, c.checkClients(ctx)...)
 	result.Findings = append(result.Findings, c.checkPollers(ctx)...)
+	inForce := c.holdAgainstFleet(c.Policy.Current())
+	result.Findings, result.Demands = append(result.Findings, asWarnings(inForce.Findings)...), inForce.Demands
 	marked, err := c.checkMarks(ctx)
-	result.Findings, result.GPUNodes = contract.MergeFindings(append(result.Findings, marked...)), c.Kube.GPUNodes()
+	result.Findings, result.GPUNodes = contract.FitFindings(contract.MergeFindings(append(result.Findings, marked...))), c.Kube.GPUNodes()
 	return result, err
 }
 

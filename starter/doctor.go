@@ -9,40 +9,45 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
-	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 func doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor [NODE...]",
 		Short: "Check the installation, and say how to fix what is wrong",
-		Long: "Check Temporal, the worker's permissions, DRA, the policy, leftover taints, and the agent\n" +
-			"of each GPU node (or of those named). It exits with 0 unless it finds a problem.",
+		Long: "Check Temporal, the worker's permissions, DRA, leftover taints, the agent of each GPU node\n" +
+			"(or of those named), and the policy in force as `policy check` does. It exits with 0 unless it finds a problem.",
+		ValidArgsFunction: completeNodes,
 		RunE: func(cmd *cobra.Command, nodes []string) (err error) {
 			for i, name := range nodes {
 				if nodes[i], err = request.NodeName(name); err != nil {
 					return err
 				}
 			}
-			findings := runChecks(cmd.Context(), nodes)
-			if err := emit(cmd, findings, findingsText(findings)); err != nil {
-				return err
-			}
-			problems := 0
-			for _, finding := range findings {
-				if finding.Level == contract.LevelProblem {
-					problems++
-				}
-			}
-			if problems > 0 {
-				return fmt.Errorf("%d problem(s) found", problems)
-			}
-			return nil
+			return printFindings(cmd, runChecks(cmd.Context(), contract.DoctorWorkflow, "doctor", nodes))
 		},
 	}
 }
 
-func runChecks(ctx context.Context, nodes []string) []contract.Finding {
+// printFindings fails when one of them is a problem.
+func printFindings(cmd *cobra.Command, findings []contract.Finding) error {
+	if err := emit(cmd, findings, findingsText(findings)); err != nil {
+		return err
+	}
+	problems := 0
+	for _, finding := range findings {
+		if finding.Level == contract.LevelProblem {
+			problems++
+		}
+	}
+	if problems > 0 {
+		return fmt.Errorf("%d problem(s) found", problems)
+	}
+	return nil
+}
+
+// runChecks runs a workflow that returns findings. That it cannot be run is a finding too.
+func runChecks(ctx context.Context, workflow, id string, input any) []contract.Finding {
 	r, err := dial(ctx)
 	if err != nil {
 		return []contract.Finding{{Check: "temporal", Level: contract.LevelProblem, Detail: err.Error(), Fix: "Check the address, and TLS or the API key if it needs them."}}
@@ -51,7 +56,7 @@ func runChecks(ctx context.Context, nodes []string) []contract.Finding {
 	reached := contract.Finding{Check: "temporal", Level: contract.LevelOK, Detail: "reached at " + r.address}
 	worker := contract.Finding{Check: "worker", Level: contract.LevelOK, Detail: "answers in namespace " + r.namespace}
 	var rest []contract.Finding
-	if err := r.runAndWait(ctx, contract.DoctorWorkflow, "doctor", nodes, &rest); err != nil {
+	if err := r.runAndWait(ctx, workflow, id, input, &rest); err != nil {
 		worker.Level, worker.Detail, worker.Fix = contract.LevelProblem, err.Error(), "Check TEMPORAL_NAMESPACE, then the worker's log and its /readyz."
 	}
 	return append([]contract.Finding{reached, worker}, rest...)
@@ -62,7 +67,7 @@ func findingsText(findings []contract.Finding) string {
 	for _, f := range findings {
 		detail := f.Detail
 		if len(f.Nodes) > 0 {
-			detail = text.List(f.Nodes, 5) + ": " + detail
+			detail = nodesText(f) + ": " + detail
 		}
 		fmt.Fprintf(&out, "%-8s %-12s %s\n", f.Level, f.Check, sanitize(detail))
 		if f.Fix != "" {
@@ -70,4 +75,17 @@ func findingsText(findings []contract.Finding) string {
 		}
 	}
 	return out.String()
+}
+
+func nodesText(f contract.Finding) string {
+	shown := 5
+	if f.Check == contract.CheckFaults {
+		shown = 25 // each is about to be drained
+	}
+	shown = min(shown, len(f.Nodes))
+	names := strings.Join(f.Nodes[:shown], ", ")
+	if more := len(f.Nodes) - shown + f.MoreNodes; more > 0 {
+		return fmt.Sprintf("%s and %d more", names, more)
+	}
+	return names
 }

@@ -6,6 +6,9 @@ import "slices"
 type Examination struct {
 	Findings []Finding `json:"findings"`
 	GPUNodes []string  `json:"gpuNodes,omitempty"`
+	// Guessed is set when no node is known to have a GPU, so that GPUNodes are all the nodes.
+	Guessed bool    `json:"guessed,omitempty"`
+	Demands Demands `json:"demands,omitzero"`
 }
 
 // Finding is one result of a check.
@@ -16,6 +19,8 @@ type Finding struct {
 	Fix    string `json:"fix,omitempty"`
 	// Nodes are those that it applies to.
 	Nodes []string `json:"nodes,omitempty"`
+	// MoreNodes counts those that did not fit.
+	MoreNodes int `json:"moreNodes,omitempty"`
 }
 
 // Level says how bad a finding is.
@@ -37,7 +42,27 @@ func MergeFindings(findings []Finding) []Finding {
 			merged = append(merged, f)
 		} else {
 			merged[i].Nodes = append(merged[i].Nodes, f.Nodes...)
+			merged[i].MoreNodes += f.MoreNodes
 		}
 	}
 	return merged
+}
+
+// FitFindings cuts the longest lists of nodes, so that the findings fit in one payload of Temporal.
+func FitFindings(findings []Finding) []Finding {
+	const maxNameBytes, perName = 512 << 10, 3
+	for most := 1 << 13; ; most /= 2 {
+		size := 0
+		for i, f := range findings {
+			if cut := len(f.Nodes) - most; cut > 0 {
+				findings[i].Nodes, findings[i].MoreNodes = f.Nodes[:most], f.MoreNodes+cut
+			}
+			for _, node := range findings[i].Nodes {
+				size += len(node) + perName
+			}
+		}
+		if size <= maxNameBytes {
+			return findings
+		}
+	}
 }

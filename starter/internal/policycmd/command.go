@@ -1,4 +1,4 @@
-// Package policycmd is `gpu-recovery policy`. It needs neither a cluster nor Temporal.
+// Package policycmd is `gpu-recovery policy`, and those of its subcommands that need neither a cluster nor Temporal.
 package policycmd
 
 import (
@@ -14,11 +14,11 @@ import (
 
 const standardInput = "-"
 
-// Command returns `policy` and its subcommands. They follow the root's "output" flag.
+// Command returns `policy` and its subcommands, the live ones among them. They follow the root's "output" flag.
 func Command(live ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy",
-		Short: "Check a policy file, convert one, or print its schema",
+		Short: "Check a policy file, convert one, or print its schema or the policy in force",
 		// Without these a mistyped subcommand would print the help and exit 0, and pass in CI.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -41,7 +41,8 @@ func schemaCommand() *cobra.Command {
 	}
 }
 
-func readFile(cmd *cobra.Command, path string) ([]byte, error) {
+// ReadFile reads a policy from a path, or for "-" from standard input.
+func ReadFile(cmd *cobra.Command, path string) ([]byte, error) {
 	if path == standardInput {
 		return policy.Read(cmd.InOrStdin())
 	}
@@ -53,7 +54,8 @@ func readFile(cmd *cobra.Command, path string) ([]byte, error) {
 	return policy.Read(file)
 }
 
-func displayName(path string) string {
+// DisplayName is what messages call a path that was given to ReadFile.
+func DisplayName(path string) string {
 	if path == standardInput {
 		return "standard input"
 	}

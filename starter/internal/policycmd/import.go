@@ -27,13 +27,13 @@ func importCommand() *cobra.Command {
 }
 
 func convert(cmd *cobra.Command, path string) error {
-	data, err := readFile(cmd, path)
+	data, err := ReadFile(cmd, path)
 	if err != nil {
 		return err
 	}
 	p, omissions, err := policy.ImportAMD(data)
 	if err != nil {
-		return fmt.Errorf("cannot import %s:\n%w", displayName(path), err)
+		return fmt.Errorf("cannot import %s:\n%w", DisplayName(path), err)
 	}
 	if wantsJSON(cmd) {
 		return printJSON(cmd, conversion{Policy: p, NotCarriedOver: omissions})

@@ -34,14 +34,14 @@ func validateCommand() *cobra.Command {
 }
 
 func validate(cmd *cobra.Command, path string) error {
-	data, err := readFile(cmd, path)
+	data, err := ReadFile(cmd, path)
 	if err != nil {
 		return err
 	}
 	p, err := policy.Parse(data)
 	if err != nil {
 		problems, _ := errors.AsType[policy.Problems](err)
-		err = fmt.Errorf("%s is not a valid policy:\n%w", displayName(path), err)
+		err = fmt.Errorf("%s is not a valid policy:\n%w", DisplayName(path), err)
 		if wantsJSON(cmd) {
 			return errors.Join(err, printJSON(cmd, validationResult{Problems: problems}))
 		}
@@ -52,7 +52,7 @@ func validate(cmd *cobra.Command, path string) error {
 		return printJSON(cmd, validationResult{Valid: true, Policy: p})
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is valid.\nPools: %s\nRules: %s\n",
-		displayName(path), text.List(p.PoolNames(), maxNamesShown), ruleNames(p))
+		DisplayName(path), text.List(p.PoolNames(), maxNamesShown), ruleNames(p))
 	return err
 }
 

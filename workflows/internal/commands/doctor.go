@@ -4,21 +4,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/methods"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
-)
-
-const (
-	// maxSurveyed keeps one run's history and time bounded.
-	maxSurveyed   = 1000
-	surveysAtOnce = 250
-	surveyTimeout = 8 * time.Second
 )
 
 // Doctor checks the cluster, and the agents of the given nodes or else of every GPU node.
@@ -38,26 +31,30 @@ func Doctor(ctx workflow.Context, nodes []string) ([]contract.Finding, error) {
 		detail := fmt.Sprintf("only the first %d of %d nodes were asked", maxSurveyed, len(nodes))
 		findings, nodes = append(findings, contract.Finding{Check: "agent", Level: contract.LevelWarning, Detail: detail, Fix: nameSome}), nodes[:maxSurveyed]
 	}
-	for _, batch := range slices.Collect(slices.Chunk(nodes, surveysAtOnce)) {
-		surveys := make([]workflow.Future, len(batch))
-		for i, node := range batch {
-			options := step.OnAgent(node, "Survey "+node, 2*surveyTimeout)
-			options.ScheduleToStartTimeout, options.RetryPolicy.MaximumAttempts = surveyTimeout, 1
-			surveys[i] = step.Start(ctx, options, step.Agent.SurveyGPUs)
-		}
-		for i, node := range batch {
-			var survey gpu.Survey
-			switch err := surveys[i].Get(ctx, &survey); {
-			case step.IsUnanswered(err):
-				findings = append(findings, agentFailed(node, "no agent answers"))
-			case err != nil:
-				findings = append(findings, agentFailed(node, step.MessageOf(err)))
-			default:
-				findings = append(findings, surveyFindings(node, survey)...)
-			}
+	answers := surveyAll(ctx, nodes)
+	for _, answer := range answers {
+		if answer.Failure != "" {
+			findings = append(findings, agentFailed(answer.Node, answer.Failure))
+		} else {
+			findings = append(findings, surveyFindings(answer.Node, answer.Survey)...)
 		}
 	}
-	return contract.MergeFindings(findings), nil
+	for _, verdict := range methods.Judge(cluster.Demands, answers) {
+		// Only a rule that works nowhere fails an installation, and only every agent can show that.
+		if verdict.Level == contract.LevelProblem && (!verdict.Nowhere || !allAnswered(cluster.GPUNodes, answers)) {
+			verdict.Level = contract.LevelWarning
+		}
+		findings = append(findings, verdict.Finding)
+	}
+	return contract.FitFindings(contract.MergeFindings(findings)), nil
+}
+
+func allAnswered(nodes []string, answers []methods.Answer) bool {
+	answered := map[string]bool{}
+	for _, answer := range answers {
+		answered[answer.Node] = answer.Failure == ""
+	}
+	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(node string) bool { return !answered[node] })
 }
 
 // agentFailed is the finding for an agent that did not answer, or answered with an error.
