@@ -44,6 +44,8 @@ func (c *Cluster) AnswerRecoveries(ctx context.Context, answers []contract.Addre
 			err := c.Temporal.SignalWorkflow(ctx, addressed.To.WorkflowID, addressed.To.Run, contract.SignalSlot, addressed.Answer)
 			if closed := err != nil && temporalx.IgnoreNotFound(err) == nil; closed {
 				departures[i], err = c.departures(ctx, []contract.Ticket{addressed.To})
+			} else if err == nil {
+				err = c.passOn(ctx, addressed.To.WorkflowID, addressed.To.Run, addressed.Pause)
 			}
 			return err
 		})

@@ -91,7 +91,7 @@ func (c *Cluster) liftPauses(ctx context.Context, m membership, name string, oth
 		signal := contract.SignalLift
 		if m.policy.ScopeOf(other.Name) == nil && !holdsAny(pause, c.Kube.Nodes()) {
 			signal = api.SignalResume
-			other.Resume()
+			other.Resume(api.Action{})
 		}
 		if err := temporalx.SignalPool(ctx, c.Temporal, other.Name, signal, scope); err != nil {
 			return err

@@ -55,9 +55,11 @@ func (c *Cluster) QuarantineByHand(ctx context.Context, order api.Quarantine) (a
 		return api.Quarantined{}, err
 	}
 	owner := commandOwner(ctx, node)
+	intent := api.Intent{User: order.User, Reason: order.Reason}
 	var kept contract.KeptQuarantine
 	err = c.updateNode(ctx, owner, func(node *corev1.Node) error {
-		quarantine := contract.Quarantine{Reason: order.Reason, WorkflowID: owner.WorkflowID, Since: c.Clock.Now().UTC()}
+		quarantine := contract.Quarantine{WorkflowID: owner.WorkflowID, Since: c.Clock.Now().UTC()}
+		quarantine.SetIntent(intent)
 		if earlier := marks.ReadQuarantine(node); earlier != nil && !earlier.Since.IsZero() {
 			quarantine = *earlier
 		}
@@ -77,8 +79,11 @@ func (c *Cluster) QuarantineByHand(ctx context.Context, order api.Quarantine) (a
 	already := q.WorkflowID != owner.WorkflowID // a retry finds its own
 	if !already {
 		c.announceQuarantine(ctx, owner, q)
+	} else if intent.User != "" {
+		again := api.Action{Kind: api.ActionQuarantineAgain, Intent: intent, At: activity.GetInfo(ctx).ScheduledTime}
+		err = c.RecordAction(ctx, contract.ActionNote{Action: again, Target: contract.OnNode, Name: owner.Node, Node: owner.Node, GPUs: order.GPUs})
 	}
-	return api.Quarantined{Node: owner.Node, Already: already, Reason: q.Reason, Since: q.Since, GPUs: q.GPUs}, nil
+	return api.Quarantined{Node: owner.Node, Already: already, Reason: q.Intent().Reason, User: q.User, Since: q.Since, GPUs: q.GPUs}, err
 }
 
 func (c *Cluster) announceQuarantine(ctx context.Context, owner contract.Owner, quarantine contract.Quarantine) {

@@ -47,8 +47,8 @@ func (c *Cluster) recordQuarantine(ctx context.Context, by contract.Owner, q con
 	c.tryNote(ctx, by.Node, record.OfQuarantine(by, q))
 }
 
-func (c *Cluster) recordRelease(ctx context.Context, by contract.Owner, q contract.Quarantine, how string) {
-	c.tryNote(ctx, by.Node, record.OfRelease(by, q, how, c.Clock.Now()))
+func (c *Cluster) recordRelease(ctx context.Context, by contract.Owner, q contract.Quarantine, how string, intent api.Intent) {
+	c.tryNote(ctx, by.Node, record.Signed(record.OfRelease(by, q, how, c.Clock.Now()), intent))
 }
 
 // tryNote only logs an error, since the record must not fail the step.

@@ -3,7 +3,6 @@ package activities
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/await"
 	"github.com/gpu-recovery/gpu-recovery/internal/cluster/marks"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
 )
@@ -134,9 +134,15 @@ func (c *Cluster) announceRelease(ctx context.Context, in contract.ReturnInput) 
 	if in.Checked.Quarantine != nil {
 		what, lifted = "quarantine", *in.Checked.Quarantine
 	}
-	c.recordRelease(ctx, owner, lifted, in.Note)
+	message := request.Attributed("The "+what+" was lifted", in.Intent)
+	if in.Intent.Reason == "" {
+		message += ": " + in.Note
+	} else {
+		message += "; " + in.Note
+	}
+	c.recordRelease(ctx, owner, lifted, in.Note, in.Intent)
 	c.tryAnnounce(ctx, contract.Announcement{Owner: owner, Event: contract.Event{
-		Key: owner.Run, Reason: "GPUReleased", Message: fmt.Sprintf("The %s was lifted: %s", what, in.Note),
+		Key: owner.Run, Reason: "GPUReleased", Message: message,
 	}})
 }
 

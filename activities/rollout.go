@@ -55,6 +55,9 @@ func (c *Cluster) RecallRecovery(ctx context.Context, r contract.RolloutRecovery
 			return false, nil
 		}
 	}
+	if err := c.passOn(ctx, r.Owner.WorkflowID, r.Owner.Run, r.RecalledBy); err != nil {
+		return false, err
+	}
 	return true, temporalx.IgnoreNotFound(c.Temporal.SignalWorkflow(ctx, r.Owner.WorkflowID, r.Owner.Run, api.SignalCancel, nil))
 }
 
@@ -66,12 +69,12 @@ func (c *Cluster) unlessClosed(ctx context.Context, owner contract.Owner, cause 
 }
 
 // ApproveRecoveries gives a rollout's approval to its recoveries.
-func (c *Cluster) ApproveRecoveries(ctx context.Context, owners []contract.Owner) error {
+func (c *Cluster) ApproveRecoveries(ctx context.Context, owners []contract.Owner, by api.Action) error {
 	var group errgroup.Group
 	group.SetLimit(answersAtOnce)
 	for _, owner := range owners {
 		group.Go(func() error {
-			return temporalx.IgnoreNotFound(c.Temporal.SignalWorkflow(ctx, owner.WorkflowID, owner.Run, contract.SignalApproveAll, nil))
+			return temporalx.IgnoreNotFound(c.Temporal.SignalWorkflow(ctx, owner.WorkflowID, owner.Run, contract.SignalApproveAll, by))
 		})
 	}
 	return group.Wait()

@@ -20,6 +20,8 @@ type PoolStatus struct {
 	Message string     `json:"message"`
 	// Retired is set for a pool that has left the policy, and still has a pause or recoveries.
 	Retired bool `json:"retired,omitempty"`
+	// LastAction is the latest pause or resume, if that said who sent it or why.
+	LastAction Action `json:"lastAction,omitzero"`
 
 	Nodes          int      `json:"nodes"`
 	MaxConcurrent  int      `json:"maxConcurrent"`

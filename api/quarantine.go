@@ -9,6 +9,8 @@ const QuarantineWorkflow = "GPUQuarantineByHand"
 type Quarantine struct {
 	Node   string `json:"node"`
 	Reason string `json:"reason,omitempty"`
+	// User is as in an Intent.
+	User string `json:"user,omitempty"`
 	// GPUs are the PCI addresses or UUIDs of those that are in doubt. The whole node is tainted either way.
 	GPUs []string `json:"gpus,omitempty"`
 }
@@ -16,9 +18,10 @@ type Quarantine struct {
 // Quarantined is the result of a Quarantine.
 type Quarantined struct {
 	Node string `json:"node"`
-	// Already is set when the node was quarantined before. Reason and Since are then that quarantine's.
+	// Already is set when the node was quarantined before. Reason, User and Since are then that quarantine's.
 	Already bool      `json:"already"`
 	Reason  string    `json:"reason"`
+	User    string    `json:"user,omitempty"`
 	Since   time.Time `json:"since"`
 	GPUs    []string  `json:"gpus,omitempty"`
 }

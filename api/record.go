@@ -43,7 +43,7 @@ type RecordTotals struct {
 // EntryKind says what befell a card.
 type EntryKind string
 
-// The kinds of entry.
+// The kinds of entry. An Action has its ActionKind.
 const (
 	EntryFault      EntryKind = "fault"
 	EntryRecovery   EntryKind = "recovery"
@@ -66,6 +66,8 @@ type RecordEntry struct {
 	Address string `json:"address,omitempty"`
 
 	Reason string `json:"reason,omitempty"`
+	// User is who claims to have done it, as in an Intent.
+	User string `json:"user,omitempty"`
 	// Trigger names a fault, such as "Xid 79".
 	Trigger string `json:"trigger,omitempty"`
 	Rule    string `json:"rule,omitempty"`

@@ -67,6 +67,7 @@ type Drain struct {
 type Force struct {
 	// Now also stops the wait for pods and claims. Host processes still block.
 	Now bool `json:"now,omitempty"`
+	Intent
 }
 
 // Release asks to check a node's GPUs, and to lift its quarantine and its fence.
@@ -74,6 +75,7 @@ type Release struct {
 	Node string `json:"node"`
 	// Force lifts them without any check.
 	Force bool `json:"force,omitempty"`
+	Intent
 }
 
 // Released is the result of a Release.

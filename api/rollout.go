@@ -52,6 +52,8 @@ type RolloutStatus struct {
 	// Approved is set once the whole rollout is. ApproveBy is when the first gate that waits will expire.
 	Approved  bool      `json:"approved,omitempty"`
 	ApproveBy time.Time `json:"approveBy,omitzero"`
+	// Actions are what people did to it.
+	Actions []Action `json:"actions,omitempty"`
 
 	// Each of the Nodes is recovered, failed, waiting or running.
 	Nodes     int           `json:"nodes"`

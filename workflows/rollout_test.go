@@ -62,7 +62,7 @@ func newRolloutSaga(t *testing.T, nodes, slots map[string]int) *rolloutSaga {
 	s.begunAt, s.steeredAtStart = map[string]time.Duration{}, map[string][]string{}
 	s.activities["ChooseNodes"] = func(in contract.ChoiceInput) (contract.Choice, error) { return s.choose(in, slots[in.Pool]), nil }
 	s.activities["SteerWork"] = s.steer
-	s.activities["ApproveRecoveries"] = func(owners []contract.Owner) error {
+	s.activities["ApproveRecoveries"] = func(owners []contract.Owner, _ api.Action) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, owner := range owners {

@@ -3,6 +3,7 @@ package contract
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -119,6 +120,26 @@ type Quarantine struct {
 	DevicesOnly bool `json:"devicesOnly,omitempty"`
 	// HandedOver is when the machine was handed over to whatever replaces it.
 	HandedOver time.Time `json:"handedOver,omitzero"`
+	// User is set on a quarantine by hand. Reason then begins with it, for all that shows only the reason.
+	User string `json:"user,omitempty"`
+}
+
+// SetIntent says who quarantined the node by hand, and why.
+func (q *Quarantine) SetIntent(i api.Intent) {
+	q.User = i.User
+	q.Reason = q.byUser() + i.Reason
+}
+
+// Intent has the reason as it was given.
+func (q Quarantine) Intent() api.Intent {
+	return api.Intent{User: q.User, Reason: strings.TrimPrefix(q.Reason, q.byUser())}
+}
+
+func (q Quarantine) byUser() string {
+	if q.User == "" {
+		return ""
+	}
+	return "by " + q.User + ": "
 }
 
 // KeptQuarantine is a quarantine as it is remembered apart from its Node.

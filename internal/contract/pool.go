@@ -17,6 +17,8 @@ type PoolState struct {
 	// Faults has each node's latest fault, oldest first.
 	Faults         []PoolFault `json:"faults,omitempty"`
 	FailuresInARow int         `json:"failuresInARow,omitempty"`
+	// LastAction is the latest pause or resume, unless that had no intent.
+	LastAction api.Action `json:"lastAction,omitzero"`
 
 	// Rebuilding is set in a new workflow, until it has found what the one before it had.
 	Rebuilding bool `json:"rebuilding,omitempty"`
@@ -146,6 +148,8 @@ type PoolAnswer struct {
 type AddressedAnswer struct {
 	To     Ticket     `json:"to"`
 	Answer PoolAnswer `json:"answer"`
+	// Pause is the operator's pause that holds the recovery, for its record.
+	Pause api.Action `json:"pause,omitzero"`
 }
 
 // JoinInput is the input of JoinPool.

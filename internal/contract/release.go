@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
@@ -33,7 +34,7 @@ func (w Withheld) DevicesOnly() bool {
 func (w Withheld) Reason() string {
 	switch {
 	case w.Quarantine != nil:
-		return w.Quarantine.Reason
+		return w.Quarantine.Intent().Reason
 	case w.Fence != nil:
 		return text.List(text.Map(w.Fence.Causes, func(c FenceCause) string { return cmp.Or(c.Fault.Text, "rule "+c.Rule) }), 3)
 	}
@@ -69,5 +70,6 @@ type ReturnInput struct {
 	// Note says what was checked, for the event and the record.
 	Note string `json:"note"`
 	// Began is when the release did.
-	Began time.Time `json:"began,omitzero"`
+	Began  time.Time  `json:"began,omitzero"`
+	Intent api.Intent `json:"intent,omitzero"`
 }

@@ -24,6 +24,10 @@ type RolloutState struct {
 	Failures  []api.RolloutNode `json:"failures,omitempty"`
 	Paused    bool              `json:"paused,omitempty"`
 	Canceled  bool              `json:"canceled,omitempty"`
+	Actions   []api.Action      `json:"actions,omitempty"`
+	// StoppedBy is the cancel or the pause that is in force, and ApprovedBy the approval. Each is zero if its sender is unknown.
+	StoppedBy  api.Action `json:"stoppedBy,omitzero"`
+	ApprovedBy api.Action `json:"approvedBy,omitzero"`
 
 	// Approved covers every gate. Asked has the methods whose gate has been announced.
 	Approved bool         `json:"approved,omitempty"`
@@ -50,6 +54,8 @@ type RolloutRecovery struct {
 	Pool  string `json:"pool"`
 	// Recall is the strongest request to stop that has been sent to it.
 	Recall Recall `json:"recall,omitempty"`
+	// RecalledBy is the pause or the cancel behind that. Only the input of RecallRecovery has it.
+	RecalledBy api.Action `json:"recalledBy,omitzero"`
 	// Idleness is its node's when it was chosen.
 	Idleness Idleness `json:"idleness,omitempty"`
 	// Gate is where it awaits approval. Approved is set once it has been given the rollout's.
@@ -70,6 +76,8 @@ type Gate struct {
 type RolloutPart struct {
 	Approved bool     `json:"approved,omitempty"`
 	Together Together `json:"together,omitzero"`
+	// Approval says who approved, if that is known.
+	Approval api.Action `json:"approval,omitzero"`
 }
 
 // Idleness is how little a drain of a node would evict. The idler nodes go first.

@@ -18,6 +18,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/pool"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
 )
 
 const (
@@ -61,8 +62,11 @@ func ListPools(ctx context.Context, temporal client.Client) (map[string]*workflo
 // PoolState returns what a pool remembers, also if its workflow was ended.
 func PoolState(ctx context.Context, temporal client.Client, name string) (pool.State, error) {
 	latest, err := Describe(ctx, temporal, contract.PoolID(name), "")
+	if err = IgnoreNotFound(err); err != nil {
+		return pool.State{Name: name}, err
+	}
 	if latest == nil {
-		return pool.State{Name: name}, IgnoreNotFound(err)
+		return newPool(ctx, temporal, name)
 	}
 	state, err := stateOfRun(ctx, temporal, name, latest)
 	if err != nil || !state.Rebuilding {
@@ -73,7 +77,7 @@ func PoolState(ctx context.Context, temporal client.Client, name string) (pool.S
 	return state, err
 }
 
-// PoolStateBefore returns what a pool remembered before that run, which is its latest. It is empty if Temporal has no earlier one.
+// PoolStateBefore returns what a pool remembered before that run, which is its latest. It is a new pool's if Temporal has no earlier one.
 func PoolStateBefore(ctx context.Context, temporal client.Client, name, run string) (pool.State, error) {
 	runs, err := ListRuns(ctx, temporal, fmt.Sprintf("WorkflowId = %q", contract.PoolID(name)), runsRecalled)
 	if err != nil {
@@ -85,7 +89,7 @@ func PoolStateBefore(ctx context.Context, temporal client.Client, name, run stri
 // recall goes back through the runs that were ended before they had rebuilt their state.
 func recall(ctx context.Context, temporal client.Client, name string, runs []*workflowpb.WorkflowExecutionInfo) (pool.State, error) {
 	if len(runs) == 0 {
-		return pool.State{Name: name}, nil
+		return newPool(ctx, temporal, name)
 	}
 	state, err := stateOfRun(ctx, temporal, name, runs[0])
 	if err != nil || !state.Rebuilding {
@@ -137,9 +141,9 @@ func applyUnhandled(ctx context.Context, temporal client.Client, state *pool.Sta
 	for _, event := range unhandled {
 		switch signal := event.GetWorkflowExecutionSignaledEventAttributes(); signal.GetSignalName() {
 		case api.SignalPause:
-			state.Pause()
+			state.Pause(actionOf(api.ActionPause, event))
 		case api.SignalResume:
-			state.Resume()
+			state.Resume(actionOf(api.ActionResume, event))
 		case contract.SignalJoin:
 			var ticket contract.Ticket
 			if converter.GetDefaultDataConverter().FromPayloads(signal.GetInput(), &ticket) == nil && ticket.Run != "" {
@@ -148,6 +152,16 @@ func applyUnhandled(ctx context.Context, temporal client.Client, state *pool.Sta
 		}
 	}
 	return nil
+}
+
+// actionOf is zero for a signal that has no intent.
+func actionOf(kind api.ActionKind, signal *historypb.HistoryEvent) api.Action {
+	var intent api.Intent
+	_ = converter.GetDefaultDataConverter().FromPayloads(signal.GetWorkflowExecutionSignaledEventAttributes().GetInput(), &intent) // it acts all the same
+	if intent = request.CleanIntent(intent); intent == (api.Intent{}) {
+		return api.Action{}
+	}
+	return api.Action{Kind: kind, Intent: intent, At: signal.GetEventTime().AsTime()}
 }
 
 // IsUnanswerable reports whether a query failed because its workflow cannot run, so that asking again is no help.

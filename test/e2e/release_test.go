@@ -33,7 +33,7 @@ func TestAQuarantineByHandAndItsReleaseNeedNoAgent(t *testing.T) {
 	again := cliJSON[api.Quarantined](s, "quarantine", s.node.Name, "--reason", "another", "--gpu", "3B:00.0")
 
 	assert.False(t, first.Already)
-	assert.Equal(t, api.Quarantined{Node: s.node.Name, Already: true, Reason: "wrong results", Since: first.Since, GPUs: []string{fakehost.GPU0}}, again)
+	assert.Equal(t, api.Quarantined{Node: s.node.Name, Already: true, Reason: "wrong results", User: first.User, Since: first.Since, GPUs: []string{fakehost.GPU0}}, again)
 	assert.True(t, s.tainted(api.TaintQuarantined))
 	assert.Contains(t, inbox.await(s, "quarantined").Message, "wrong results")
 	assert.Contains(t, s.cli("quarantine", s.node.Name, "--gpu", "0").Output(), "is an index")

@@ -2,12 +2,12 @@
 package pool
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
@@ -75,14 +75,49 @@ func (s *State) Stall(t contract.Ticket) {
 }
 
 // Pause pauses the pool for an operator. It keeps the reason of a breaker that has tripped.
-func (s *State) Pause() { s.Paused = cmp.Or(s.Paused, pausedByOperator) }
+// The zero action is a pause by an unknown sender, which leaves an earlier one as it is.
+func (s *State) Pause(by api.Action) {
+	if by.Kind == "" {
+		if s.Paused == "" {
+			s.Paused, s.LastAction = pausedByOperator, by
+		}
+		return
+	}
+	why := pausedByOperator
+	if by.User != "" {
+		why = "operator " + by.User + " paused it"
+	}
+	if by.Reason != "" {
+		why += ": " + by.Reason
+	}
+	if s.Tripped() {
+		breaker, _, _ := strings.Cut(s.Paused, "; ")
+		why = breaker + "; " + why
+	}
+	s.Paused, s.LastAction = why, by
+	s.forgetWaits()
+}
+
+// PausedBy is the operator's pause that is in force, or the zero action.
+func (s *State) PausedBy() api.Action {
+	if s.Paused == "" || s.LastAction.Kind != api.ActionPause {
+		return api.Action{}
+	}
+	return s.LastAction
+}
 
 // Resume ends a pause. The breaker starts afresh, or it would trip again at once.
-func (s *State) Resume() {
+func (s *State) Resume(by api.Action) {
 	s.Paused, s.Faults, s.FailuresInARow = "", nil, 0
 	s.PausedScopes, s.Lifted, s.Resumed = nil, nil, true
+	s.LastAction = by
+	s.forgetWaits() // a pause that follows at once has another reason
+}
+
+// forgetWaits has the whole queue told anew why it waits.
+func (s *State) forgetWaits() {
 	for i := range s.Queue {
-		s.Queue[i].LastWait = "" // a pause that follows at once has another reason
+		s.Queue[i].LastWait = ""
 	}
 }
 

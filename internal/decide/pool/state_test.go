@@ -61,7 +61,7 @@ func TestTheBreakerCountsNodesWithinItsWindow(t *testing.T) {
 
 	assert.Equal(t, []bool{false, false, false, false, true, false}, []bool{fault("a", 0), fault("b", 5), fault("b", 6), fault("c", 11), fault("d", 12), fault("e", 13)})
 	assert.Equal(t, "its breaker tripped: 3 nodes faulted within 10m", s.Paused)
-	s.Resume()
+	s.Resume(api.Action{})
 	assert.False(t, fault("f", 14))
 }
 
@@ -150,7 +150,7 @@ func TestAQueueIsToldOnceAlsoAcrossANewRun(t *testing.T) {
 	require.NoError(t, json.Unmarshal(carried, &next))
 
 	assert.Empty(t, next.TakeChangedWaits(contract.PoolLimits{}))
-	next.Resume()
+	next.Resume(api.Action{})
 	assert.Len(t, next.TakeChangedWaits(contract.PoolLimits{}), 2, "now it is the slots that they wait for")
 }
 
@@ -161,7 +161,7 @@ func TestOnlyAChangeOfCauseIsTold(t *testing.T) {
 	s.Paused = "in other words"
 	assert.Empty(t, s.TakeChangedWaits(contract.PoolLimits{}))
 
-	s.Resume()
-	s.Pause()
+	s.Resume(api.Action{})
+	s.Pause(api.Action{})
 	assert.Len(t, s.TakeChangedWaits(contract.PoolLimits{}), 1, "it is another pause")
 }

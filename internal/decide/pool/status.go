@@ -6,13 +6,14 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 // Status says what is going on in the pool.
 func (s *State) Status(l contract.PoolLimits) api.PoolStatus {
 	status := api.PoolStatus{
-		Name: s.Name, Retired: l.Retired, Nodes: l.Nodes, MaxConcurrent: l.Concurrent, MaxUnavailable: l.Unavailable,
+		Name: s.Name, Retired: l.Retired, LastAction: s.LastAction, Nodes: l.Nodes, MaxConcurrent: l.Concurrent, MaxUnavailable: l.Unavailable,
 		Recovering: nodesOf(s.Slots), Queued: nodesOf(s.Queue), Quarantined: append([]string{}, l.Quarantined...),
 	}
 	var blocked, parts []string
@@ -49,6 +50,9 @@ func (s *State) Status(l contract.PoolLimits) api.PoolStatus {
 		}
 	}
 	list("quarantined:", status.Quarantined)
+	if len(pauses) == 0 && s.LastAction.Kind == api.ActionResume {
+		parts = append(parts, request.Attributed("last resumed", s.LastAction.Intent))
+	}
 	status.Message = strings.Join(parts, "; ")
 	return status
 }

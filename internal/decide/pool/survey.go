@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
@@ -13,7 +12,14 @@ func (s *State) Busy() bool { return s.Paused != "" || len(s.Queue)+len(s.Slots)
 // Restore takes over what the pool's last workflow had when it was ended. A terminate does not lift a pause: only a resume does.
 func (s *State) Restore(before contract.PoolState) {
 	if !s.Resumed {
-		s.Paused, s.PausedScopes, s.Lifted = cmp.Or(before.Paused, s.Paused), before.PausedScopes, before.Lifted
+		since := s.PausedBy()
+		if before.Paused != "" || s.Paused == "" {
+			s.Paused, s.LastAction = before.Paused, before.LastAction
+		}
+		if since.Kind != "" {
+			s.Pause(since)
+		}
+		s.PausedScopes, s.Lifted = before.PausedScopes, before.Lifted
 		s.FailuresInARow = before.FailuresInARow
 		again := func(old contract.PoolFault) bool {
 			return slices.ContainsFunc(s.Faults, func(f contract.PoolFault) bool { return f.Node == old.Node })

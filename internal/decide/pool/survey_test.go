@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
@@ -42,7 +43,7 @@ func TestWhatAPauseHoldsBeyondItsPool(t *testing.T) {
 	s := State{Scope: wide}
 	_, found := s.Outgrown(nil)
 	assert.False(t, found, "it is not paused")
-	s.Pause()
+	s.Pause(api.Action{})
 	s.PinPause()
 	_, found = s.Outgrown(&wide)
 	assert.False(t, found, "its selector is the same")

@@ -108,3 +108,13 @@ func NodeBusy(node, workflowID string) api.Blocker {
 		Hint: "This one follows it. See how far it is: gpu-recovery status " + node,
 	}
 }
+
+// WithPause adds the operator's pause to the answers that tell a recovery to wait.
+func (s *State) WithPause(answers []contract.AddressedAnswer) []contract.AddressedAnswer {
+	for i := range answers {
+		if answers[i].Answer.Blocker != nil {
+			answers[i].Pause = s.PausedBy()
+		}
+	}
+	return answers
+}

@@ -47,6 +47,9 @@ func OfQuarantine(by contract.Owner, q contract.Quarantine) contract.Note {
 	entry := api.RecordEntry{
 		ID: text.Hash(by.Run, q.Reason), Kind: api.EntryQuarantine, At: q.Since, Reason: text.Line(q.Reason, maxReasonBytes), WorkflowID: by.WorkflowID,
 	}
+	if q.User != "" {
+		entry.User, entry.Reason = q.User, q.Intent().Reason
+	}
 	if q.DevicesOnly {
 		entry.GPUsOut = len(q.GPUs)
 	}
@@ -57,6 +60,31 @@ func OfQuarantine(by contract.Owner, q contract.Quarantine) contract.Note {
 func OfRelease(by contract.Owner, q contract.Quarantine, how string, at time.Time) contract.Note {
 	id := text.Hash("release", by.Node, by.Run, q.Since.UTC().Format(time.RFC3339Nano))
 	return contract.Note{GPUs: q.GPUs, Entry: api.RecordEntry{ID: id, Kind: api.EntryRelease, At: at.UTC(), Reason: text.Line(how, maxReasonBytes)}}
+}
+
+// ActionID is the same each time that an action is reported.
+func ActionID(n contract.ActionNote) string {
+	return text.Hash(n.Name, string(n.Action.Kind), n.Action.User, n.Action.Reason, n.Action.At.UTC().Format(time.RFC3339Nano))
+}
+
+// OfAction is the note of what a person did to a recovery or a node.
+func OfAction(n contract.ActionNote) contract.Note {
+	entry := api.RecordEntry{ID: ActionID(n), Kind: api.EntryKind(n.Action.Kind), At: n.Action.At.UTC(), User: n.Action.User, Reason: n.Action.Reason}
+	if n.Target == contract.OnRecovery {
+		entry.WorkflowID = text.Line(n.Name, 400)
+	}
+	if len(n.GPUs) == 0 {
+		n.GPUs = []string{gpu.All}
+	}
+	return contract.Note{GPUs: n.GPUs, Entry: entry}
+}
+
+// Signed adds to a release's note who asked for it, and why.
+func Signed(note contract.Note, i api.Intent) contract.Note {
+	if note.Entry.User = i.User; i.Reason != "" {
+		note.Entry.Reason = i.Reason + "; " + note.Entry.Reason
+	}
+	return note
 }
 
 // OfRecovery returns the notes of a recovery that has closed, and of its resets.
@@ -112,7 +140,7 @@ func bystanders(r contract.RecoveryNote, method api.Method) (others []string) {
 // Brief is a status without what the record does not need.
 func Brief(s api.Status) api.Status {
 	s.Blockers, s.KernelLog, s.Message, s.Attempts = nil, nil, "", slices.Clone(s.Attempts)
-	s.Work = api.Work{}
+	s.Work, s.Actions = api.Work{}, nil
 	for i, attempt := range s.Attempts {
 		s.Attempts[i].Output, s.Attempts[i].Checks = text.Line(attempt.Output, maxReasonBytes), contract.FailedChecks(attempt.Checks)
 	}

@@ -165,8 +165,8 @@ func (r *Recorder) place(all *filings, note contract.Note) {
 func (r *Recorder) cardsFor(note contract.Note) (cards []api.Card) {
 	for _, id := range note.GPUs {
 		found := Find(r.Cards, id)
-		// A fault may be of a GPU that the agent never saw, but a recovery of one was only a mistyped request.
-		if len(found) == 0 && (len(r.Cards) == 0 || note.Entry.Kind != api.EntryRecovery) {
+		// A fault may be of a GPU that the agent never saw, but a recovery of one was only a mistyped request, and so is what was done to that.
+		if len(found) == 0 && (len(r.Cards) == 0 || !isOfRecovery(note.Entry)) {
 			found = []api.Card{{Node: r.Node, Address: id}}
 			if uuid, ok := gpu.ParseUUID(id); ok {
 				found = []api.Card{{Node: r.Node, UUID: uuid}}
@@ -175,6 +175,11 @@ func (r *Recorder) cardsFor(note contract.Note) (cards []api.Card) {
 		cards = append(cards, found...)
 	}
 	return cards
+}
+
+func isOfRecovery(e api.RecordEntry) bool {
+	actions := []api.ActionKind{api.ActionCancel, api.ActionForce, api.ActionForceNow, api.ActionApprove, api.ActionPause}
+	return e.Kind == api.EntryRecovery || e.WorkflowID != "" && slices.Contains(actions, api.ActionKind(e.Kind))
 }
 
 // Find returns the cards that an address, a UUID, a serial or "all" names.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
-	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 // CleanQuarantine checks a quarantine by hand, and spells it canonically. Naming all GPUs is the same as naming none.
@@ -20,6 +19,7 @@ func CleanQuarantine(q api.Quarantine) (api.Quarantine, error) {
 	if slices.Contains(q.GPUs, gpu.All) {
 		q.GPUs = nil
 	}
-	q.Reason = cmp.Or(text.Line(q.Reason, maxReasonBytes), "quarantined by hand")
+	intent := CleanIntent(api.Intent{User: q.User, Reason: q.Reason})
+	q.User, q.Reason = intent.User, cmp.Or(intent.Reason, "quarantined by hand")
 	return q, errors.Join(nodeErr, keyed("gpus", gpusErr))
 }

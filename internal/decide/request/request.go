@@ -16,10 +16,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
-const (
-	maxInputBytes  = 64 << 10
-	maxReasonBytes = 512
-)
+const maxInputBytes = 64 << 10
 
 var jsonKinds = map[reflect.Kind]string{
 	reflect.String: "a string", reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Slice: "a list", reflect.Struct: "an object",
@@ -54,7 +51,7 @@ func Clean(r api.Request) (api.Request, error) {
 	gpus, gpusErr := gpu.ParseIDs(r.GPUs)
 	method, methodErr := gpu.ParseMethod(r.Method)
 	_, drainErr := ResolveDrain(r.Drain)
-	r.Node, r.GPUs, r.Method, r.Reason = node, gpus, method, text.Line(r.Reason, maxReasonBytes)
+	r.Node, r.GPUs, r.Method, r.Reason = node, gpus, method, text.Line(r.Reason, api.MaxReasonBytes)
 	return r, errors.Join(nodeErr, keyed("gpus", gpusErr), keyed("method", methodErr), drainErr)
 }
 

@@ -2,6 +2,7 @@
 package rollout
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -58,6 +59,19 @@ func (s *State) Recall() contract.Recall {
 		return contract.RecallIfNotBegun
 	}
 	return contract.NoRecall
+}
+
+// Attribute notes who is behind a signal that has just been applied. The action is zero if that is unknown.
+func (s *State) Attribute(kind api.ActionKind, action api.Action) {
+	switch {
+	case kind == api.ActionApprove:
+		s.ApprovedBy = cmp.Or(s.ApprovedBy, action)
+	case s.Canceled && (kind != api.ActionCancel || s.StoppedBy.Kind == api.ActionCancel): // the first cancel stands
+	case kind == api.ActionResume:
+		s.StoppedBy = api.Action{}
+	default:
+		s.StoppedBy = action
+	}
 }
 
 func (s *State) halted() bool { return s.Failed >= s.Input.MaxFailures }
@@ -143,7 +157,7 @@ func (s *State) Status(workflowID string) api.RolloutStatus {
 	status := api.RolloutStatus{
 		WorkflowID: workflowID, Selector: s.Input.Selector, Method: s.Input.Method, MaxFailures: s.Input.MaxFailures, StartedAt: s.StartedAt,
 		Nodes: s.Recovered + s.Failed + s.waiting() + len(s.Running), Recovered: s.Recovered, Failed: s.Failed, Waiting: s.waiting(),
-		Running: []api.RolloutNode{}, Failures: append([]api.RolloutNode{}, s.Failures...), Approved: s.Approved,
+		Running: []api.RolloutNode{}, Failures: append([]api.RolloutNode{}, s.Failures...), Approved: s.Approved, Actions: s.Actions,
 	}
 	for _, r := range s.Running {
 		status.Running = append(status.Running, api.RolloutNode{Node: r.Owner.Node, WorkflowID: r.Owner.WorkflowID})
@@ -158,6 +172,12 @@ func (s *State) Status(workflowID string) api.RolloutStatus {
 	}
 	if s.Failed > 0 && s.halted() && status.Waiting > 0 {
 		status.Message += fmt.Sprintf("; that is the limit, so %d were not begun", status.Waiting)
+	}
+	switch by := s.StoppedBy; {
+	case by.Kind == api.ActionCancel:
+		status.Message += request.Attributed("; canceled", by.Intent)
+	case by.Kind == api.ActionPause && status.Phase == api.RolloutPaused:
+		status.Message += request.Attributed("; paused", by.Intent)
 	}
 	if gate, waits := s.firstGate(); waits {
 		status.ApproveBy = gate.Expires

@@ -3,6 +3,7 @@
 package commands
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
+	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -21,6 +23,7 @@ func Quarantine(ctx workflow.Context, input json.RawMessage) (quarantined api.Qu
 	if err := request.Decode(input, &order); err != nil {
 		return quarantined, step.BadInput(err)
 	}
+	order.User = cmp.Or(order.User, audit.InMemo(ctx).User)
 	if order, err = request.CleanQuarantine(order); err != nil {
 		return quarantined, step.BadInput(err)
 	}

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
+	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -29,6 +31,7 @@ func Release(ctx workflow.Context, input json.RawMessage) (released api.Released
 	if order.Node, err = request.NodeName(order.Node); err != nil {
 		return released, step.BadInput(err)
 	}
+	order.Intent = cmp.Or(request.CleanIntent(order.Intent), audit.InMemo(ctx))
 	lift := step.OnCluster("Lift the quarantine of "+order.Node, step.CommandTimeout)
 	if !step.HasChange(ctx, "check-before-release") {
 		err = step.Start(ctx, lift, step.Cluster.LiftQuarantine, order.Node).Get(ctx, &released)
@@ -53,7 +56,7 @@ func Release(ctx workflow.Context, input json.RawMessage) (released api.Released
 		}
 		released.Checked, released.Checks = len(r.checks) > 0, r.checks
 	}
-	back := contract.ReturnInput{Checked: r.Withheld, Force: order.Force, Note: released.Note, Began: workflow.GetInfo(ctx).WorkflowStartTime}
+	back := contract.ReturnInput{Checked: r.Withheld, Force: order.Force, Note: released.Note, Intent: order.Intent, Began: workflow.GetInfo(ctx).WorkflowStartTime}
 	err = step.Start(ctx, lift, step.Cluster.ReturnToService, back).Get(ctx, nil)
 	return released, step.Unwrapped(err)
 }

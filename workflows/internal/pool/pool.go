@@ -13,6 +13,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/pool"
+	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -30,6 +31,7 @@ type runner struct {
 	outbox   pool.Outbox
 	// sending counts the activities that must end before the run does.
 	sending int
+	actions audit.Writer
 
 	surveying bool
 	// departedUnseen left while the pool may not have known of them yet.
@@ -62,7 +64,7 @@ func Workflow(ctx workflow.Context, state pool.State) error {
 			return err
 		}
 	}
-	if err := step.AwaitSettled(ctx, func() bool { return r.sending == 0 && r.outbox.Empty() }); err != nil {
+	if err := step.AwaitSettled(ctx, func() bool { return r.sending == 0 && r.actions.Idle() && r.outbox.Empty() }); err != nil {
 		return err
 	}
 	return workflow.NewContinueAsNewError(ctx, contract.PoolWorkflow, r.State)
@@ -87,8 +89,8 @@ func (r *runner) listen(ctx workflow.Context) error {
 	})
 	step.OnSignal(ctx, contract.SignalLeave, "Sent by a recovery's guard, once the node is free.", func(_ workflow.Context, d contract.Departure) { r.leave(d) })
 	step.OnSignal(ctx, contract.SignalStall, "Sent by a recovery that budgets have stalled.", func(_ workflow.Context, ticket contract.Ticket) { r.Stall(ticket) })
-	step.OnSignal(ctx, api.SignalResume, "End a pause, and reset the breaker.", func(workflow.Context, converter.RawValue) {
-		r.Resume()
+	step.OnSignal(ctx, api.SignalResume, "End a pause, and reset the breaker.", func(ctx workflow.Context, payload converter.RawValue) {
+		r.Resume(r.noteAction(ctx, api.ActionResume, payload))
 		r.resumes++
 		r.changed = true
 	})
@@ -104,12 +106,18 @@ func (r *runner) listen(ctx workflow.Context) error {
 			r.changed = true
 		}
 	})
-	step.OnSignal(ctx, api.SignalPause, "Start no more recoveries. Running ones go on.", func(workflow.Context, converter.RawValue) {
-		r.Pause()
+	step.OnSignal(ctx, api.SignalPause, "Start no more recoveries. Running ones go on.", func(ctx workflow.Context, payload converter.RawValue) {
+		r.Pause(r.noteAction(ctx, api.ActionPause, payload))
 		r.changed = true
 	})
 	return workflow.SetQueryHandlerWithOptions(ctx, contract.QueryPoolState, func() (pool.State, error) { return r.State, nil },
 		workflow.QueryHandlerOptions{Description: "The queue, the slots and the breaker."})
+}
+
+func (r *runner) noteAction(ctx workflow.Context, kind api.ActionKind, payload converter.RawValue) api.Action {
+	action := audit.Read(ctx, kind, payload)
+	r.actions.Write(ctx, contract.ActionNote{Action: action, Target: contract.OnPool, Name: r.Name})
+	return action
 }
 
 // admit measures the pool afresh each time, since the recovery that just ended may have quarantined its node.
@@ -169,7 +177,7 @@ func (r *runner) queueAnswer(ticket contract.Ticket, answer contract.PoolAnswer)
 func (r *runner) deliver(ctx workflow.Context) {
 	for workflow.Await(ctx, func() bool { return !r.outbox.Empty() }) == nil {
 		r.sending++
-		r.reclaimDeparted(ctx, step.Start(ctx, step.OnCluster("Answer the recoveries", 0), step.Cluster.AnswerRecoveries, r.outbox.Take(answersPerBatch)))
+		r.reclaimDeparted(ctx, step.Start(ctx, step.OnCluster("Answer the recoveries", 0), step.Cluster.AnswerRecoveries, r.WithPause(r.outbox.Take(answersPerBatch))))
 		r.sending--
 	}
 }

@@ -24,6 +24,8 @@ type recovery struct {
 	// part is set when a rollout started it, and approvedAll once that rollout is approved.
 	part        *contract.RolloutPart
 	approvedAll bool
+	// rolloutApproval is noted only if the recovery comes to a gate.
+	rolloutApproval api.Action
 	// withdrawn says why its rule took it back, before it had touched the node.
 	withdrawn string
 	// orders counts the reset orders that were sent to the agent.
@@ -43,6 +45,7 @@ func Workflow(ctx workflow.Context, input json.RawMessage) (api.Status, error) {
 	}
 	status, err := r.end(ctx, err)
 	r.recordEnd(ctx)
+	r.actions.Flush(ctx)
 	return status, err
 }
 
@@ -61,6 +64,7 @@ func (r *recovery) recoverGPUs(ctx workflow.Context) (err error) {
 		return err
 	}
 	r.announceRuledOut(ctx)
+	r.noteRolloutsApproval(ctx, r.methods()[0])
 	r.recordStart(ctx)
 	// Deferred before the taint: a write that timed out may still have landed.
 	defer func() { err = r.untaint(ctx, err) }()

@@ -24,11 +24,12 @@ func (r *recovery) joinRollout(ctx workflow.Context) {
 	var part contract.RolloutPart
 	memo := workflow.GetInfo(ctx).Memo.GetFields()[contract.MemoRollout]
 	if memo != nil && converter.GetDefaultDataConverter().FromPayload(memo, &part) == nil && step.HasChange(ctx, "part-of-rollout") {
-		r.part, r.approvedAll = &part, part.Approved
+		r.part, r.approvedAll, r.rolloutApproval = &part, part.Approved, part.Approval
 	}
-	step.OnSignal(ctx, contract.SignalApproveAll, "Sent by the recovery's rollout, once that is approved.", func(ctx workflow.Context, _ converter.RawValue) {
+	step.OnSignal(ctx, contract.SignalApproveAll, "Sent by the recovery's rollout, once that is approved.", func(ctx workflow.Context, payload converter.RawValue) {
 		if step.HasChange(ctx, "approve-all") {
 			r.approved, r.approvedAll = true, true
+			_ = converter.GetDefaultDataConverter().FromPayload(payload.Payload(), &r.rolloutApproval) // it approves all the same
 		}
 	})
 }
@@ -56,6 +57,7 @@ func (r *recovery) passFirstGate(ctx workflow.Context, method api.Method) error 
 func (r *recovery) passEscalation(ctx workflow.Context, method api.Method) error {
 	switch {
 	case r.approvedAll:
+		r.noteRolloutsApproval(ctx, method)
 		return nil
 	case r.part == nil || !r.needsApproval(method) || method == r.methods()[0]:
 		return r.approveEscalation(ctx, method)
@@ -67,6 +69,7 @@ func (r *recovery) passEscalation(ctx workflow.Context, method api.Method) error
 // awaitRolloutsApproval leaves the notification to the rollout, which sends one for all its nodes.
 func (r *recovery) awaitRolloutsApproval(ctx workflow.Context, method api.Method, untilWindow time.Duration) error {
 	if r.approved {
+		r.noteRolloutsApproval(ctx, method)
 		return nil
 	}
 	node, rollout, expiry := r.owner.Node, workflow.GetInfo(ctx).ParentWorkflowExecution.ID, untilWindow+r.settings.Approval.ExpiryInForce()
@@ -95,7 +98,14 @@ func (r *recovery) awaitRolloutsApproval(ctx workflow.Context, method api.Method
 	case !r.approvedAll:
 		workflow.SignalExternalWorkflow(ctx, rollout, "", contract.SignalGate, contract.Gate{Node: node})
 	}
+	r.noteRolloutsApproval(ctx, method)
 	return nil
+}
+
+func (r *recovery) noteRolloutsApproval(ctx workflow.Context, method api.Method) {
+	if r.needsApproval(method) {
+		r.notePassedOn(ctx, r.rolloutApproval)
+	}
 }
 
 // taintWithGang holds the first eviction until the gang's other nodes are tainted too, or its new pods could land on one.

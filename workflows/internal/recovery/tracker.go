@@ -14,6 +14,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/blocker"
+	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -30,6 +31,7 @@ type tracker struct {
 	report, finalReport contract.Report
 	// steps counts the activities that may report progress. Reports from those up to muted are out of date.
 	steps, muted int
+	actions      audit.Writer
 }
 
 func newTracker(ctx workflow.Context, owner contract.Owner, phase api.Phase) *tracker {

@@ -7,6 +7,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/rollout"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
@@ -14,10 +15,11 @@ import (
 
 func takesApproval(ctx workflow.Context) bool { return step.HasChange(ctx, "approve-rollout") }
 
-func (r *runner) onApprove(ctx workflow.Context, _ converter.RawValue) {
+func (r *runner) onApprove(ctx workflow.Context, payload converter.RawValue) {
 	if !takesApproval(ctx) {
 		return
 	}
+	r.noteAction(ctx, api.ActionApprove, payload)
 	for _, index := range r.Approve() {
 		if isOrdered(ctx) {
 			r.Pools[index].ReviewAt = workflow.Now(ctx)
@@ -56,7 +58,7 @@ func (r *runner) passApproval(ctx workflow.Context) {
 		return
 	}
 	if owners := r.TakeUnapproved(); len(owners) > 0 {
-		sent := step.Start(ctx, step.OnCluster("Approve the recoveries", 0), step.Cluster.ApproveRecoveries, owners)
+		sent := step.Start(ctx, step.OnCluster("Approve the recoveries", 0), step.Cluster.ApproveRecoveries, owners, r.ApprovedBy)
 		r.send(ctx, sent, nil, func(error) {}) // it is retried until it succeeds
 	}
 }

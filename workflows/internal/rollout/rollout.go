@@ -13,6 +13,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/rollout"
+	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/recovery"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
@@ -31,6 +32,7 @@ type runner struct {
 	steering bool
 	// batches counts those that this run has begun.
 	batches int
+	actions audit.Writer
 }
 
 // Workflow is the GPURollout workflow. Callers give only the input; carried comes from the run before.
@@ -55,12 +57,15 @@ func Workflow(outer workflow.Context, input json.RawMessage, carried *rollout.St
 }
 
 func (r *runner) listen(ctx workflow.Context) error {
-	on := func(name, description string, flag *bool, value bool) {
-		step.OnSignal(ctx, name, description, func(workflow.Context, converter.RawValue) { *flag, r.changed = value, true })
+	on := func(name string, kind api.ActionKind, description string, flag *bool, value bool) {
+		step.OnSignal(ctx, name, description, func(ctx workflow.Context, payload converter.RawValue) {
+			*flag, r.changed = value, true
+			r.noteAction(ctx, kind, payload)
+		})
 	}
-	on(api.SignalResume, "End a pause.", &r.Paused, false)
-	on(api.SignalPause, "Begin on no more nodes. Recoveries that have begun go on.", &r.Paused, true)
-	on(api.SignalCancel, "Stop, and cancel the running recoveries. A running reset finishes first.", &r.Canceled, true)
+	on(api.SignalResume, api.ActionResume, "End a pause.", &r.Paused, false)
+	on(api.SignalPause, api.ActionPause, "Begin on no more nodes. Recoveries that have begun go on.", &r.Paused, true)
+	on(api.SignalCancel, api.ActionCancel, "Stop, and cancel the running recoveries. A running reset finishes first.", &r.Canceled, true)
 	step.OnSignal(ctx, api.SignalApprove, "Pass every approval gate of the rollout, now and later.", r.onApprove)
 	step.OnSignal(ctx, contract.SignalGate, "Sent by a recovery that awaits approval.", r.onGate)
 	workflow.Go(ctx, func(ctx workflow.Context) {
@@ -69,6 +74,15 @@ func (r *runner) listen(ctx workflow.Context) error {
 	})
 	return workflow.SetQueryHandlerWithOptions(ctx, api.QueryStatus, func() (api.RolloutStatus, error) { return r.status(), nil },
 		workflow.QueryHandlerOptions{Description: "How many nodes have recovered, failed, and wait."})
+}
+
+func (r *runner) noteAction(ctx workflow.Context, kind api.ActionKind, payload converter.RawValue) {
+	action := audit.Read(ctx, kind, payload)
+	if action.Kind != "" {
+		r.Actions = audit.Append(r.Actions, action)
+	}
+	r.Attribute(kind, action)
+	r.actions.Write(ctx, contract.ActionNote{Action: action, Target: contract.OnRollout, Name: r.id})
 }
 
 // status shows no final phase while nodes still have the rollout's taint.
@@ -110,7 +124,7 @@ func (r *runner) run(ctx workflow.Context) error {
 			return nil
 		}
 		if step.HistoryIsLong(ctx) {
-			return step.AwaitSettled(ctx, func() bool { return r.sending == 0 })
+			return step.AwaitSettled(ctx, func() bool { return r.sending == 0 && r.actions.Idle() })
 		}
 		r.changed = false
 		r.recall(ctx)
@@ -153,7 +167,7 @@ func (r *runner) awaitChange(ctx workflow.Context) (err error) {
 func (r *runner) start(ctx workflow.Context, owners []contract.Owner, together map[string]contract.Together) {
 	children := make([]workflow.ChildWorkflowFuture, len(owners))
 	for i, owner := range owners {
-		part := contract.RolloutPart{Approved: r.Approved, Together: together[owner.Node]}
+		part := contract.RolloutPart{Approved: r.Approved, Approval: r.ApprovedBy, Together: together[owner.Node]}
 		children[i] = recovery.StartPart(ctx, owner.WorkflowID, rollout.Request(r.Input, owner.Node), part)
 	}
 	for i, owner := range owners {
@@ -197,6 +211,7 @@ func (r *runner) recallOne(ctx workflow.Context, running *contract.RolloutRecove
 	}
 	running.Recall = recall
 	sent, canceled := *running, false
+	sent.RecalledBy = r.StoppedBy
 	recalled := step.Start(ctx, step.OnCluster("Recall "+sent.Owner.WorkflowID, 0), step.Cluster.RecallRecovery, sent)
 	r.send(ctx, recalled, &canceled, func(error) { // it is retried until it succeeds
 		if now := r.Find(sent.Owner.Node); !canceled && now != nil && now.Owner == sent.Owner && now.Recall == sent.Recall {
@@ -208,6 +223,7 @@ func (r *runner) recallOne(ctx workflow.Context, running *contract.RolloutRecove
 
 // end closes the workflow: as Completed only when every node recovered.
 func (r *runner) end(ctx workflow.Context, err error) (api.RolloutStatus, error) {
+	r.actions.Flush(ctx)
 	status, kind := r.Status(r.id), api.ErrorFailed
 	r.stopSteering(ctx)
 	status.EndedAt = workflow.Now(ctx).UTC()
