@@ -3,6 +3,7 @@ package activities
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/cluster/kube"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/shadow"
 	"github.com/gpu-recovery/gpu-recovery/internal/notify"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
@@ -52,7 +54,7 @@ func (c *Cluster) startNotifications(ctx context.Context, a contract.Announcemen
 	}
 	work := sync.OnceValue(func() api.Work { return c.workToTell(ctx, a) })
 	for _, target := range p.Notifications {
-		if a.Notify == "" || !target.Wants(a.Notify) {
+		if !wants(target, a) {
 			continue
 		}
 		_, err := c.Temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
@@ -60,11 +62,16 @@ func (c *Cluster) startNotifications(ctx context.Context, a contract.Announcemen
 			WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, StaticSummary: "Notify: " + string(a.Notify),
 		}, contract.NotificationWorkflow, contract.Delivery{
 			Target: targetOf(target),
-			Event:  contract.Notification{Kind: a.Notify, Node: a.Owner.Node, Pool: a.Pool, WorkflowID: a.Owner.WorkflowID, Message: a.Event.Message, Work: work()},
+			Event:  contract.Notification{Kind: a.Notify, Node: a.Owner.Node, Pool: a.Pool, WorkflowID: a.Owner.WorkflowID, Message: a.Event.Message, Shadow: a.Shadow, Work: work()},
 		})
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+// wants also tells of a shadow run whoever would have heard of its recovery.
+func wants(target policy.Notification, a contract.Announcement) bool {
+	return a.Notify != "" && target.Wants(a.Notify) || a.Shadow != nil && slices.ContainsFunc(shadow.Kinds(*a.Shadow), target.Wants)
 }
 
 // tryAnnounce only logs an error, since a lost event must not fail the step. The step

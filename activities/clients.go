@@ -34,7 +34,7 @@ func (c *Cluster) finalizerProblems(ctx context.Context) (problem drain.Finalize
 	var errs []error
 	return func(pod *corev1.Pod) (string, string) {
 		a, asked := answers[clients.DaemonSet(pod)]
-		if !asked {
+		if !asked && !inShadow(ctx) {
 			var err error
 			a.reason, a.hint, err = c.Kube.FinalizerProblem(ctx, pod)
 			answers[clients.DaemonSet(pod)], errs = a, append(errs, err)

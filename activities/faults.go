@@ -52,6 +52,8 @@ func (c *Cluster) ViewFaults(ctx context.Context, in contract.ViewInput) (contra
 		}
 	}
 	view.Rules = triage.Match(p, append(triage.Triggers(view.Standing), in.Triggers...))
+	pool := p.PoolOf(node.Labels).Name
+	triage.SetAside(&view, func(rule string) bool { return p.IsShadow(pool, rule) })
 	if !in.Since.IsZero() {
 		view.Recoveries = c.recoveriesFor(ctx, in, view.Rules)
 	}

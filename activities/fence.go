@@ -35,7 +35,7 @@ func (c *Cluster) FenceNode(ctx context.Context, in contract.FenceInput) error {
 	case before == nil && after != nil:
 		c.announceAsync(ctx, in.Owner, "fence "+after.Since.String(), "GPUSuspect", describeFence(after))
 	case before != nil && after == nil:
-		c.announceAsync(ctx, in.Owner, "unfence "+before.Since.String(), "GPUFenceLifted", "The fault has cleared, or was answered or given up")
+		c.announceAsync(ctx, in.Owner, "unfence "+before.Since.String(), "GPUFenceLifted", "The fault has cleared, or was answered or given up, or its rule is now in shadow mode")
 	}
 	return err
 }

@@ -43,7 +43,7 @@ func (c *Cluster) InspectNode(ctx context.Context, r api.Request) (contract.Sett
 	if err != nil {
 		return contract.Settings{}, nonRetryable(api.ErrorBadInput, "%v", err)
 	}
-	if spec := p.Defaults.Validation; spec != nil && rule.Action != contract.ActionQuarantine {
+	if spec := p.Defaults.Validation; spec != nil && rule.Action != contract.ActionQuarantine && !inShadow(ctx) {
 		if err := c.tryValidation(ctx, contract.ValidationInput{Owner: contract.Owner{Node: node.Name}, Spec: *spec}); err != nil {
 			return contract.Settings{}, err
 		}

@@ -15,9 +15,34 @@ type Report struct {
 	GPUHours      GPUHours    `json:"gpuHours"`
 	// WorstGPUs has every repeat offender, then the others with the most recoveries.
 	WorstGPUs []GPUTally `json:"worstGpus"`
+	// Shadow is set when there were shadow runs. They count in nothing else.
+	Shadow *ShadowReport `json:"shadow,omitempty"`
 	// Incomplete is set when something may be missing, and Notes says what.
 	Incomplete bool     `json:"incomplete"`
 	Notes      []string `json:"notes"`
+}
+
+// ShadowReport sums up what the rules in shadow mode would have done.
+type ShadowReport struct {
+	// WouldEvict counts pods, once for each run. WouldBlock and WouldQuarantine count runs.
+	WouldEvict      int     `json:"wouldEvict"`
+	WouldBlock      int     `json:"wouldBlock"`
+	WouldQuarantine int     `json:"wouldQuarantine"`
+	ByCause         []Tally `json:"byCause"`
+	// Runs has the latest first.
+	Runs []ShadowRun `json:"runs"`
+}
+
+// ShadowRun is one shadow run, as lists have it.
+type ShadowRun struct {
+	WorkflowID string    `json:"workflowId"`
+	Node       string    `json:"node"`
+	GPUs       []string  `json:"gpus"`
+	Rule       string    `json:"rule"`
+	Pool       string    `json:"pool,omitempty"`
+	Reason     string    `json:"reason,omitempty"`
+	StartedAt  time.Time `json:"startedAt"`
+	Shadow
 }
 
 // Tally counts the recoveries of one cause or outcome. Outcomes divides up those of a cause.

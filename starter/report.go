@@ -22,7 +22,7 @@ import (
 func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "report", Short: "Sum up recoveries, time to recover, GPU-hours out of service and the worst GPUs",
-		Long: "Sum up recoveries by cause and outcome, time to recover by phase, GPU-hours out of service and the worst GPUs.\nIt also takes -o csv, and needs no worker.",
+		Long: "Sum up recoveries by cause and outcome, time to recover by phase, GPU-hours out of service and the worst GPUs.\nWhat rules in shadow mode would have done is shown apart.\nIt also takes -o csv, and needs no worker.",
 		Args: cobra.NoArgs, Annotations: map[string]string{takesCSV: "true"},
 	}
 	since := cmd.Flags().String("since", "168h", "how far back, such as 24h or 30d")
@@ -61,7 +61,7 @@ func parseSpan(raw string) (time.Duration, error) {
 	return span, nil
 }
 
-// report reads three lists, and asks nothing about any one node, GPU or recovery.
+// report reads four lists, and asks nothing about any one node, GPU or recovery.
 func (r remote) report(ctx context.Context, span time.Duration) (api.Report, error) {
 	now := time.Now().UTC()
 	in := report.Input{Since: now.Add(-span), Until: now}
@@ -85,6 +85,12 @@ func (r remote) report(ctx context.Context, span time.Duration) (api.Report, err
 	if err != nil {
 		return api.Report{}, err
 	}
+	allShadows, err := temporalx.Scan(ctx, r, temporalx.OpenSince(api.ShadowWorkflow, in.Since), func(info *workflowpb.WorkflowExecutionInfo) {
+		in.Shadows = append(in.Shadows, execution{info}.summary())
+	})
+	if err != nil {
+		return api.Report{}, err
+	}
 	var allRecords bool
 	if in.Records, allRecords, err = temporalx.ListRecords(ctx, r); err != nil {
 		return api.Report{}, err
@@ -92,8 +98,8 @@ func (r remote) report(ctx context.Context, span time.Duration) (api.Report, err
 
 	summary := report.Build(in)
 	gaps := r.retentionGaps(ctx, span)
-	if !allRecoveries || !allKeepers || !allRecords {
-		gaps = append(gaps, fmt.Sprintf("It was cut short after %d recoveries, quarantines or records. Give a shorter --since.", temporalx.MaxScanned))
+	if !allRecoveries || !allKeepers || !allShadows || !allRecords {
+		gaps = append(gaps, fmt.Sprintf("It was cut short after %d recoveries, shadow runs, quarantines or records. Give a shorter --since.", temporalx.MaxScanned))
 	}
 	summary.Incomplete, summary.Notes = len(gaps) > 0, append(summary.Notes, gaps...)
 	return summary, nil

@@ -49,6 +49,9 @@ func writeReportCSV(w io.Writer, r api.Report) error {
 		addAt("gpu", name, g.Card, "quarantines", strconv.Itoa(g.Quarantines))
 		addAt("gpu", name, g.Card, "repeatOffender", yesOrNo(g.RepeatOffender))
 	}
+	if r.Shadow != nil {
+		rows = append(rows, shadowReportRows(*r.Shadow)...)
+	}
 	for _, note := range r.Notes {
 		addAt("note", "", api.Card{}, "text", textCell(note))
 	}

@@ -37,6 +37,9 @@ func reportText(r api.Report) string {
 	if len(r.WorstGPUs) > 0 {
 		parts = append(parts, worstChart(r.WorstGPUs))
 	}
+	if r.Shadow != nil {
+		parts = append(parts, shadowReportText(*r.Shadow)...)
+	}
 	title := "Notes"
 	if r.Incomplete {
 		title = "This report may be incomplete"
@@ -48,12 +51,16 @@ func reportText(r api.Report) string {
 }
 
 func tallyChart(title string, tallies []api.Tally) string {
+	return chart([]string{title, "RECOVERIES"}, tallyRows(tallies))
+}
+
+func tallyRows(tallies []api.Tally) []chartRow {
 	var rows []chartRow
 	for _, t := range tallies {
 		outcomes := text.Map(slices.Sorted(maps.Keys(t.Outcomes)), func(outcome string) string { return fmt.Sprint(t.Outcomes[outcome], " ", outcome) })
 		rows = append(rows, chartRow{[]string{t.Name, strconv.Itoa(t.Recoveries)}, float64(t.Recoveries), strings.Join(outcomes, ", ")})
 	}
-	return chart([]string{title, "RECOVERIES"}, rows)
+	return rows
 }
 
 func phaseChart(times []api.PhaseTime) string {

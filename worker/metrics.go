@@ -32,6 +32,7 @@ func newMetricsHandler(log *slog.Logger) (client.MetricsHandler, error) {
 var workflowMetrics = map[string]string{
 	contract.MetricRecoveries:    "Recoveries that have ended by themselves, by outcome.",
 	contract.MetricPhaseDuration: "Time that recoveries have spent in each phase.",
+	contract.MetricShadowRuns:    "Shadow runs, by what the recovery would have come to.",
 	contract.MetricFaults:        "Faults that have been reported, by source and by what was done.",
 }
 

@@ -26,12 +26,14 @@ const (
 	NotifyFailed           NotificationKind = "failed"
 	NotifyRepeatOffender   NotificationKind = "repeat-offender"
 	NotifyHandedOver       NotificationKind = "handed-over"
+	NotifyShadow           NotificationKind = "shadow"
 )
 
 // NotificationKinds lists every kind.
 func NotificationKinds() []NotificationKind {
 	return []NotificationKind{
 		NotifyStalled, NotifyAwaitingApproval, NotifyQuarantined, NotifyRecovered, NotifyBreakerTripped, NotifyFailed, NotifyRepeatOffender, NotifyHandedOver,
+		NotifyShadow,
 	}
 }
 
@@ -43,6 +45,8 @@ type Notification struct {
 	Pool       string `json:"pool,omitempty"`
 	WorkflowID string `json:"workflowId,omitempty"`
 	Message    string `json:"message,omitempty"`
+	// Shadow goes with the kind of that name.
+	Shadow *api.Shadow `json:"shadow,omitempty"`
 	api.Work
 }
 
@@ -53,7 +57,8 @@ type Announcement struct {
 	Event  Event            `json:"event"`
 	Notify NotificationKind `json:"notify,omitempty"`
 	// Work is nil when whoever announces does not know it.
-	Work *api.Work `json:"work,omitempty"`
+	Work   *api.Work   `json:"work,omitempty"`
+	Shadow *api.Shadow `json:"shadow,omitempty"`
 }
 
 // Delivery is one notification to one target. The target is a hash, so that its URL stays out of Temporal.

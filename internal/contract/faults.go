@@ -38,6 +38,10 @@ type FaultState struct {
 	UnderQuarantine Fault `json:"underQuarantine,omitzero"`
 	// Dismiss is Look's, until it has been carried out.
 	Dismiss bool `json:"dismiss,omitempty"`
+	// Shadow is the same state for the rules in shadow mode. Its Open are shadow runs.
+	Shadow *FaultState `json:"shadow,omitempty"`
+	// Muted is only a shadow's: the rules and GPUs whose run ended in a quarantine or a failure.
+	Muted []RuleRun `json:"muted,omitempty"`
 	// Unfenced is set while a run replays decisions from before there was a fence.
 	Unfenced bool `json:"-"`
 	// Legacy is set while a run replays decisions that the first release made.
@@ -208,6 +212,9 @@ type FaultView struct {
 	// Standing are its conditions and device taints that a rule matches.
 	Standing []Fault     `json:"standing,omitempty"`
 	Rules    []FaultRule `json:"rules,omitempty"`
+	// ShadowRules are in shadow mode, and ShadowStanding are their faults. Kept apart, they start nothing in a release that lacks the mode.
+	ShadowRules    []FaultRule `json:"shadowRules,omitempty"`
+	ShadowStanding []Fault     `json:"shadowStanding,omitempty"`
 	// Holder is the recovery that has the node's lock, or had it last.
 	Holder Owner `json:"holder,omitzero"`
 	// Recoveries are the node's, as ViewInput.Since asks for them.
@@ -268,6 +275,11 @@ const ruleRecoveryTime = "0102-150405"
 // RuleRecoveryID is the workflow ID of a recovery that a rule starts.
 func RuleRecoveryID(node, rule string, now time.Time) string {
 	return "recover-" + node + "-" + now.UTC().Format(ruleRecoveryTime) + "-" + rule
+}
+
+// ShadowID is the workflow ID of a shadow run.
+func ShadowID(node, rule string, now time.Time) string {
+	return "shadow-" + node + "-" + now.UTC().Format(ruleRecoveryTime) + "-" + rule
 }
 
 // RuleOfRecovery returns the rule in a RuleRecoveryID, and nothing for any other ID.

@@ -12,7 +12,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/shadow"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 )
 
@@ -92,6 +94,8 @@ func summary(e contract.Notification) string {
 		return "A GPU of node " + e.Node + " keeps needing recovery"
 	case contract.NotifyHandedOver:
 		return "Node " + e.Node + " is handed over for repair"
+	case contract.NotifyShadow:
+		return "Shadow mode, nothing was changed: a GPU recovery of node " + e.Node + " " + shadow.Summary(*cmp.Or(e.Shadow, &api.Shadow{}))
 	case contract.NotifyBreakerTripped:
 		return "The breaker has paused pool " + e.Pool
 	}

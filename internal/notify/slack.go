@@ -8,11 +8,15 @@ import (
 	"github.com/slack-go/slack/slackutilsx"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/shadow"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 // maxSlackBytes is Slack's limit on a block's text.
 const maxSlackBytes = 3000
+
+// slackPods is how many of a shadow run's pods a message names.
+const slackPods = 20
 
 // isSlackWebhook leaves out Slack's workflow triggers, on the same hosts, which take plain JSON.
 func isSlackWebhook(address *url.URL) bool {
@@ -25,6 +29,11 @@ func slackMessage(e contract.Notification) *slack.WebhookMessage {
 	blocks := []slack.Block{slack.NewSectionBlock(plainText(summary(e)), nil, nil)}
 	if message := plainText(e.Message); message.Text != "" {
 		blocks = append(blocks, slack.NewSectionBlock(message, nil, nil))
+	}
+	if e.Shadow != nil {
+		for _, line := range shadow.Lines(*e.Shadow, slackPods) {
+			blocks = append(blocks, slack.NewSectionBlock(plainText(line), nil, nil))
+		}
 	}
 	if lines := contract.WorkLines(e.Work); len(lines) > 0 {
 		blocks = append(blocks, slack.NewSectionBlock(plainText(workTitle(e.Kind)), nil, nil))
@@ -46,7 +55,7 @@ func slackMessage(e contract.Notification) *slack.WebhookMessage {
 }
 
 func workTitle(kind contract.NotificationKind) string {
-	if kind == contract.NotifyStalled || kind == contract.NotifyAwaitingApproval {
+	if kind == contract.NotifyStalled || kind == contract.NotifyAwaitingApproval || kind == contract.NotifyShadow {
 		return "Workloads at stake:"
 	}
 	return "Workloads that were on the node when its drain began:"

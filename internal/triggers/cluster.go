@@ -21,6 +21,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/triage"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
+	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 const (
@@ -74,6 +75,10 @@ func WatchCluster(ctx context.Context, fleet Fleet, store *policy.Store, log *sl
 	fleet.WatchUpdates(w.seen.nodeUpdated, w.seen.sliceUpdated)
 	_ = await.Until(ctx, scanInterval, scanInterval, func() bool { return fleet.Ready() == nil })
 	w.seen.atStart(fleet.Nodes())
+	reloaded := make(chan struct{}, 1)
+	var modes sync.WaitGroup
+	defer modes.Wait()
+	modes.Go(func() { w.watchModes(ctx, fleet, store, log, listOpen, reloaded) })
 	audit := time.NewTicker(auditEvery)
 	defer audit.Stop()
 	for ctx.Err() == nil {
@@ -94,6 +99,7 @@ func WatchCluster(ctx context.Context, fleet Fleet, store *policy.Store, log *sl
 		case <-w.seen.added:
 		case <-store.Reloaded():
 			w.doubt(fenced(fleet), nil)
+			await.Wake(reloaded)
 		case <-audit.C:
 			if err := w.audit(ctx, fenced(fleet), listOpen); err != nil && ctx.Err() == nil {
 				log.Warn("Whether Temporal still knows of the standing faults is asked again later", "error", err)
@@ -158,6 +164,8 @@ func scan(fleet Fleet, p *policy.Policy) map[string]string {
 			continue
 		}
 		rules := triage.Match(p, triage.Triggers(standing))
+		pool := p.PoolOf(node.Labels).Name
+		shadowed := slices.DeleteFunc(text.Map(rules, func(r contract.FaultRule) string { return r.Name }), func(rule string) bool { return !p.IsShadow(pool, rule) })
 		// A detector may rewrite its message and its reason at every heartbeat.
 		for i := range standing {
 			standing[i].Text, standing[i].Trigger.Reason = "", ""
@@ -165,7 +173,7 @@ func scan(fleet Fleet, p *policy.Policy) map[string]string {
 		for i := range rules {
 			rules[i].Trigger.Reason = ""
 		}
-		found[node.Name] = fmt.Sprint(node.UID, standing, rules, others, silent)
+		found[node.Name] = fmt.Sprint(node.UID, standing, rules, shadowed, others, silent)
 	}
 	return found
 }

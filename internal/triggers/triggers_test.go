@@ -120,7 +120,7 @@ func TestStandingFaultsAreRaisedAgainAtASteadyPace(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		synctest.Wait()
 		require.Equal(t, 1000, s.signals, "each is sent once while Temporal knows it")
-		assert.LessOrEqual(t, s.lists, 40)
+		assert.LessOrEqual(t, s.lists, 41, "one at the start, and one for each audit")
 
 		s.mu.Lock()
 		s.open, s.signals = map[string]bool{}, 0

@@ -29,6 +29,8 @@ type Input struct {
 	Records    []record.Record
 	// Keepers are the runs of the workflows that last as long as a node's quarantine.
 	Keepers []Keeper
+	// Shadows are the shadow runs, as their memos have them.
+	Shadows []api.Status
 }
 
 // Listed is a recovery as its memo has it. EndedAt is zero while it is open.
@@ -49,7 +51,7 @@ func Build(in Input) api.Report {
 	report := api.Report{
 		Since: in.Since, Until: in.Until, Recoveries: len(recoveries), Notes: []string{},
 		ByCause: tally(recoveries, causeOf), ByOutcome: tally(recoveries, func(e api.RecordEntry) string { return e.Outcome }),
-		TimeToRecover: phaseTimes(recoveries), GPUHours: in.gpuHours(recoveries), WorstGPUs: in.worstGPUs(),
+		TimeToRecover: phaseTimes(recoveries), GPUHours: in.gpuHours(recoveries), WorstGPUs: in.worstGPUs(), Shadow: in.shadows(),
 	}
 	for i := range report.ByOutcome {
 		report.ByOutcome[i].Outcomes = nil

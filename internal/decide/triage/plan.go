@@ -95,5 +95,8 @@ func (s *State) gpusToRecover(f contract.Fault, rule contract.FaultRule, v contr
 	if gpus = unquarantined(gpus, v.Quarantine); len(gpus) == 0 {
 		return nil, Quarantined
 	}
+	if gpus = s.unmuted(f, rule, gpus); len(gpus) == 0 {
+		return nil, Muted
+	}
 	return gpus, ""
 }

@@ -7,16 +7,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
-// Held returns the standing faults that may yet become faults.
-func (s *State) Held() (faults []contract.Fault) {
-	for _, standing := range s.Standing {
-		if standing.Held || !standing.LateUntil.IsZero() {
-			faults = append(faults, standing.Fault)
-		}
-	}
-	return faults
-}
-
 // dropRepeats returns the faults that are new.
 func (s *State) dropRepeats(received []contract.Fault, v contract.FaultView, now time.Time) (fresh []contract.Fault, decisions []Decision) {
 	for _, standing := range slices.Clone(s.Standing) {

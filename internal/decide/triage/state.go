@@ -49,6 +49,9 @@ const (
 	Quarantined Action = "quarantined"
 	OverLimit   Action = "over-limit"
 	Overflow    Action = "overflow"
+	// Muted and Shadowed are in no metric. The first befalls only a shadow's faults, and the second only a recovery.
+	Muted    Action = "muted"
+	Shadowed Action = "shadowed"
 )
 
 // Decision says what became of a fault.
@@ -72,11 +75,11 @@ func merge(list *[]contract.Fault, f contract.Fault) bool {
 }
 
 // Take sorts the faults that were taken from the inbox, and the standing ones, into Pending or a decision.
-// The view must have the rules for those, for Pending and for Held.
+// The view must have the rules for those, for Pending and for Remembered.
 func (s *State) Take(received []contract.Fault, v contract.FaultView, now time.Time) (decisions []Decision) {
 	if v.NodeUID != s.NodeUID && s.NodeUID != "" {
 		// The node was replaced, so the old state does not apply.
-		*s = State{Node: s.Node, Inbox: s.Inbox, Open: s.Open, Events: s.Events, Legacy: s.Legacy, Unfenced: s.Unfenced}
+		*s = State{Node: s.Node, Inbox: s.Inbox, Open: s.Open, Events: s.Events, Shadow: s.Shadow, Legacy: s.Legacy, Unfenced: s.Unfenced}
 		for i := range s.Open {
 			s.Open[i].Dismissed = !s.Unfenced
 		}
@@ -155,13 +158,17 @@ func (s *State) Since() (oldest time.Time) {
 	return oldest
 }
 
+// HasOpen reports whether a recovery or a shadow run is open.
+func (s *State) HasOpen() bool { return len(s.Open) > 0 || s.Shadow != nil && len(s.Shadow.Open) > 0 }
+
 func (s *State) knows(run string) bool {
 	return slices.ContainsFunc(s.Open, func(r contract.OpenRecovery) bool { return r.Owner.Run == run }) ||
 		slices.ContainsFunc(s.Covers, func(c contract.Cover) bool { return c.Run == run })
 }
 
 func (s *State) dropExpired(now time.Time) {
-	s.Runs = slices.DeleteFunc(s.Runs, func(r contract.RuleRun) bool { return !now.Before(r.Expires) })
+	expired := func(r contract.RuleRun) bool { return !now.Before(r.Expires) }
+	s.Runs, s.Muted = slices.DeleteFunc(s.Runs, expired), slices.DeleteFunc(s.Muted, expired)
 	s.Standing = slices.DeleteFunc(s.Standing, func(standing contract.StandingFault) bool {
 		expires := expiryOf(standing)
 		return !expires.IsZero() && !now.Before(expires)
@@ -181,7 +188,7 @@ func (s *State) Wake(now time.Time) (at time.Time) {
 		at = earliest(at, now.Add(recheck))
 	}
 	var lastUse time.Time
-	for _, run := range s.Runs {
+	for _, run := range slices.Concat(s.Runs, s.Muted) {
 		lastUse = latest(lastUse, run.Expires)
 	}
 	for _, cover := range s.Covers {
@@ -189,6 +196,9 @@ func (s *State) Wake(now time.Time) (at time.Time) {
 	}
 	if lastUse.After(now) {
 		at = earliest(at, lastUse)
+	}
+	if shadow := s.InShadow(); shadow != nil {
+		at = earliest(at, shadow.Wake(now))
 	}
 	return at
 }

@@ -44,6 +44,9 @@ type node struct {
 	// withdrawn has the reason of each withdrawal, and writes counts those to the fence, which is in the view.
 	withdrawn []Action
 	writes    int
+	// shadows has the orders of the rules in shadow mode, whose runs end at once, as shadowEnds says.
+	shadows    []string
+	shadowEnds api.ShadowOutcome
 }
 
 func newNode(t require.TestingT) *node {
@@ -66,15 +69,22 @@ func (n *node) look() {
 	require.NoError(n.t, json.Unmarshal(carried, &n.State))
 
 	received := n.Inbox
-	n.Inbox, n.view.Rules = nil, Match(n.policy, Triggers(received, n.Pending, n.Held(), n.view.Standing, n.fenced()))
-	decisions := n.Take(received, n.view, n.now)
+	n.Inbox, n.view.Rules = nil, Match(n.policy, Triggers(received, n.Pending, n.Remembered(), n.view.Standing, n.fenced()))
+	view := n.view
+	if SetAside(&view, func(rule string) bool { return n.policy.IsShadow(policy.DefaultPool, rule) }); n.Shadow != nil || len(view.ShadowRules) > 0 {
+		active, shadowed := n.Divide(received, view, n.now)
+		received, view = active.Received, active.View
+		defer n.lookInShadow(shadowed)
+	}
+	decisions := n.Take(received, view, n.now)
+	n.WithdrawShadowed(view)
 	if n.Due(n.now) {
-		order, more := n.Plan(n.view, []gpu.Device{{Address: gpuA, UUID: uuidA, OtherUUIDs: []string{partitionOfA}}}, n.now)
+		order, more := n.Plan(view, []gpu.Device{{Address: gpuA, UUID: uuidA, OtherUUIDs: []string{partitionOfA}}}, n.now)
 		if decisions = append(decisions, more...); order != nil {
 			n.carryOut(order)
 		}
 	}
-	if fence, changed := n.Refence(n.view); changed {
+	if fence, changed := n.Refence(view); changed {
 		if n.view.Fence, n.writes = nil, n.writes+1; len(fence.Causes) > 0 {
 			n.view.Fence = &fence
 		}
@@ -102,7 +112,7 @@ func (n *node) carryOut(order *contract.FaultOrder) {
 		n.view.Quarantine = &contract.Quarantine{}
 		return
 	}
-	n.view.Holder = contract.Owner{Run: fmt.Sprint("run", len(n.orders))}
+	n.view.Holder = contract.Owner{WorkflowID: contract.RuleRecoveryID(n.Node, order.Rule.Name, n.now), Run: fmt.Sprint("run", len(n.orders))}
 	n.Open = append(n.Open, contract.OpenRecovery{Owner: n.view.Holder, Order: order})
 }
 

@@ -27,7 +27,8 @@ type handler struct {
 	// asked and askedFence count the times that catchUp has asked for each version.
 	asked, askedFence int
 	// ended is applied at the next evaluation, so that no decision uses a view from before a recovery's end.
-	ended []endedRecovery
+	ended     []endedRecovery
+	shadowing shadowing
 }
 
 type endedRecovery struct {
@@ -53,6 +54,7 @@ func Workflow(ctx workflow.Context, state triage.State) error {
 	for _, open := range h.Open {
 		h.watch(ctx, open.Owner, nil)
 	}
+	h.endEarlierShadows(ctx)
 	for {
 		step.LetHandlersRun(ctx)
 		if step.HistoryIsLong(ctx) && len(h.Inbox) <= triage.MaxFaults {
@@ -115,12 +117,31 @@ func (h *handler) evaluate(ctx workflow.Context) error {
 		}
 	}
 	var view contract.FaultView
-	input := contract.ViewInput{Node: h.Node, Triggers: triage.Triggers(received, h.Pending, h.Held()), Since: h.Since(), Inherit: !h.FenceRead}
+	input := contract.ViewInput{Node: h.Node, Triggers: triage.Triggers(received, h.Pending, h.Remembered()), Since: h.Since(), Inherit: !h.FenceRead}
 	if err := step.Start(ctx, step.OnCluster("Look at "+h.Node, 0), step.Cluster.ViewFaults, input).Get(ctx, &view); err != nil {
 		return err
 	}
-	watched := len(h.Open)
-	decisions := h.Take(received, view, workflow.Now(ctx))
+	active, shadowed, hasShadow := triage.Share{Received: received, View: view}, triage.Share{}, h.hasShadow(ctx, view)
+	if hasShadow {
+		active, shadowed = h.Divide(received, view, workflow.Now(ctx))
+	}
+	if err := h.act(ctx, active, ended); err != nil {
+		return err
+	}
+	if hasShadow {
+		h.evaluateShadow(ctx, shadowed)
+	}
+	h.setDetails(ctx)
+	return nil
+}
+
+// act carries out what the rules that are not in shadow mode call for.
+func (h *handler) act(ctx workflow.Context, share triage.Share, ended []endedRecovery) error {
+	watched, view := len(h.Open), share.View
+	decisions := h.Take(share.Received, view, workflow.Now(ctx))
+	if h.shadowing.on {
+		h.WithdrawShadowed(view)
+	}
 	for _, open := range h.Open[watched:] {
 		h.watch(ctx, open.Owner, nil)
 	}
@@ -142,7 +163,6 @@ func (h *handler) evaluate(ctx workflow.Context) error {
 	}
 	h.reportDecisions(ctx, decisions)
 	h.recordFaults(ctx, decisions)
-	h.setDetails(ctx)
 	return nil
 }
 
@@ -161,10 +181,14 @@ func (h *handler) readJournal(ctx workflow.Context, view contract.FaultView) {
 }
 
 // survey asks the agent for the GPUs' UUIDs and functions. Without them, a fault that names one may start a recovery of its own.
-func (h *handler) survey(ctx workflow.Context, view contract.FaultView) (devices []gpu.Device) {
+func (h *handler) survey(ctx workflow.Context, view contract.FaultView) []gpu.Device {
 	if !h.NeedsDevices(view) {
 		return nil
 	}
+	return h.listDevices(ctx)
+}
+
+func (h *handler) listDevices(ctx workflow.Context) (devices []gpu.Device) {
 	var survey gpu.Survey
 	if err := step.Start(ctx, step.OnAgent(h.Node, "List the GPUs", listingTimeout), step.Agent.SurveyGPUs).Get(ctx, &survey); err != nil {
 		workflow.GetLogger(ctx).Warn("The agent did not list its GPUs", "node", h.Node, "error", err)
@@ -191,7 +215,7 @@ func (h *handler) execute(ctx workflow.Context, order *contract.FaultOrder) erro
 	if h.Retry.Failures > 0 {
 		start = recovery.StartRetry
 	}
-	child := start(ctx, id, api.Request{Node: h.Node, GPUs: order.GPUs, Method: api.MethodAuto, Reason: triage.Reason(order), Rule: order.Rule.Name})
+	child := start(ctx, id, h.requestFor(order))
 	run, err := recovery.AwaitStart(ctx, child)
 	if err != nil {
 		// The ID is taken, and the next second gives another.
@@ -203,6 +227,10 @@ func (h *handler) execute(ctx workflow.Context, order *contract.FaultOrder) erro
 	h.Open = append(h.Open, contract.OpenRecovery{Owner: owner, Order: order})
 	h.watch(ctx, owner, child)
 	return nil
+}
+
+func (h *handler) requestFor(order *contract.FaultOrder) api.Request {
+	return api.Request{Node: h.Node, GPUs: order.GPUs, Method: api.MethodAuto, Reason: triage.Reason(order), Rule: order.Rule.Name}
 }
 
 func (h *handler) watch(ctx workflow.Context, owner contract.Owner, child workflow.Future) {
@@ -221,7 +249,7 @@ func (h *handler) awaitChange(ctx workflow.Context) (done bool, err error) {
 	case wake.After(now):
 		_, err = step.AwaitFor(ctx, wake.Sub(now), "Look again", shouldWake)
 	case !wake.IsZero():
-	case len(h.Open) > 0:
+	case h.HasOpen():
 		err = workflow.Await(ctx, shouldWake)
 	case len(h.Events) > 0:
 		err = workflow.Await(ctx, func() bool { return shouldWake() || len(h.Events) == 0 })

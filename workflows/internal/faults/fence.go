@@ -47,5 +47,6 @@ var whyWithdrawn = map[triage.Action]string{
 	triage.Cleared:   "its fault has cleared",
 	triage.Covered:   "another recovery reset the GPU while it waited",
 	triage.OptedOut:  "the node has the label " + api.LabelOptOut,
+	triage.Shadowed:  "its rule is now in shadow mode",
 	triage.Dismissed: "an operator canceled it, or released the node",
 }

@@ -27,14 +27,28 @@ func StartPart(ctx workflow.Context, id string, r api.Request, part contract.Rol
 	return startChild(ctx, id, r, map[string]any{contract.MemoRollout: part})
 }
 
+// StartShadow is StartChild for a rule in shadow mode.
+func StartShadow(ctx workflow.Context, id string, in contract.ShadowInput) workflow.ChildWorkflowFuture {
+	summary := summaryOf(id, in.Request)
+	summary.Rule, summary.Shadow = in.Rule, &api.Shadow{}
+	ctx = asChild(ctx, id, "Shadow: "+request.Summary(in.Request), map[string]any{contract.MemoSummary: summary})
+	return workflow.ExecuteChildWorkflow(ctx, api.ShadowWorkflow, in)
+}
+
 func startChild(ctx workflow.Context, id string, r api.Request, memo map[string]any) workflow.ChildWorkflowFuture {
-	// The memo lets the recovery be found by node before a worker has picked it up.
-	memo[contract.MemoSummary] = api.Status{WorkflowID: id, Node: r.Node, GPUs: r.GPUs, Method: r.Method, Reason: r.Reason}
-	ctx = workflow.WithChildOptions(step.Uncancelled(ctx), workflow.ChildWorkflowOptions{
-		WorkflowID: id, ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON,
-		StaticSummary: request.Summary(r), Memo: memo,
+	memo[contract.MemoSummary] = summaryOf(id, r)
+	return workflow.ExecuteChildWorkflow(asChild(ctx, id, request.Summary(r), memo), api.RecoveryWorkflow, r)
+}
+
+// summaryOf lets a child be found by node before a worker has picked it up.
+func summaryOf(id string, r api.Request) api.Status {
+	return api.Status{WorkflowID: id, Node: r.Node, GPUs: r.GPUs, Method: r.Method, Reason: r.Reason}
+}
+
+func asChild(ctx workflow.Context, id, summary string, memo map[string]any) workflow.Context {
+	return workflow.WithChildOptions(step.Uncancelled(ctx), workflow.ChildWorkflowOptions{
+		WorkflowID: id, ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON, StaticSummary: summary, Memo: memo,
 	})
-	return workflow.ExecuteChildWorkflow(ctx, api.RecoveryWorkflow, r)
 }
 
 // AwaitStart returns the ID of the child's run.

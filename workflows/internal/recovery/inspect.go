@@ -25,6 +25,10 @@ func (r *recovery) accept(ctx workflow.Context, input json.RawMessage) error {
 	if err := request.Decode(input, &typed); err != nil {
 		return step.BadInput(err)
 	}
+	return r.admit(ctx, typed)
+}
+
+func (r *recovery) admit(ctx workflow.Context, typed api.Request) error {
 	clean, err := request.Clean(typed)
 	r.request, r.owner.Node = clean, clean.Node
 	r.status.Node, r.status.Method, r.status.Reason = clean.Node, clean.Method, clean.Reason

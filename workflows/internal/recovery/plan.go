@@ -26,6 +26,11 @@ func Plan(ctx workflow.Context, input json.RawMessage) (plan api.Plan, err error
 	if err := r.inspectGPUs(ctx); err != nil && (r.drain.review == nil || !r.drain.review.Refused) {
 		return plan, err
 	}
+	return r.planReset(ctx)
+}
+
+// planReset follows the inspection.
+func (r *recovery) planReset(ctx workflow.Context) (plan api.Plan, err error) {
 	if len(r.inspection.Ladder) == 0 {
 		return plan, step.Fail(api.ErrorBadInput, "rule %s resets nothing, so there is no plan to make", r.status.Rule)
 	}
@@ -37,6 +42,14 @@ func Plan(ctx workflow.Context, input json.RawMessage) (plan api.Plan, err error
 		plan.Methods = append(plan.Methods, planned.Method)
 	}
 	return plan, nil
+}
+
+// planEmptying says what empty would do, which pauses no client.
+func (d *drainer) planEmptying(ctx workflow.Context) (plan api.Plan, err error) {
+	d.job.Options.Scope = api.ScopeNode
+	err = step.Start(ctx, step.OnCluster("Plan the drain", step.CommandTimeout), step.Cluster.PlanDrain, d.job).Get(ctx, &plan)
+	plan.Pause = nil
+	return plan, err
 }
 
 // plan says what clear would do, and what would block it.
