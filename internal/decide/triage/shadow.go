@@ -110,6 +110,7 @@ func (s *State) activate(acts func(contract.Fault) bool, now time.Time) (again [
 	standing, s.Shadow.Standing = partition(s.Shadow.Standing, func(f contract.StandingFault) bool { return acts(f.Fault) })
 	again = slices.DeleteFunc(pending, func(f contract.Fault) bool { return isStanding(f.Source) })
 	for _, f := range standing {
+		s.Shadow.Covers = nil // no pretended reset answers it, should it come back to the shadow
 		if f.Fault.Source == contract.FromAlert && !f.Cleared && now.Sub(f.Heard) < alertFresh {
 			again = append(again, f.Fault)
 		}

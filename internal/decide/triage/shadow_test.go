@@ -143,6 +143,15 @@ func TestTurningToShadowLiftsTheFenceAndWithdraws(t *testing.T) {
 	}
 }
 
+func TestAFaultThatComesBackToTheShadowUnansweredGetsAnotherRun(t *testing.T) {
+	n := shadowNode(t)
+	n.setHang(true)
+	n.switchTo(rules)
+	n.switchTo(shadowRules)
+	n.end(contract.Outcome{Phase: api.PhaseCanceled, Withdrawn: true})
+	assert.Equal(t, []string{"hang", "hang"}, n.shadows)
+}
+
 func TestAnActiveAndAShadowRuleLeaveEachOtherAlone(t *testing.T) {
 	n := newNode(t)
 	n.use(strings.Replace(rules, "name: lost,", "name: lost, mode: shadow,", 1))
