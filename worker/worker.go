@@ -28,6 +28,7 @@ type workerFlags struct {
 	alertsListen    string
 	alertsTokenFile string
 	deviceRules     kube.DeviceRuleTrust
+	gateway         gatewayFlags
 }
 
 func workerCommand(version string) *cobra.Command {
@@ -41,10 +42,14 @@ func workerCommand(version string) *cobra.Command {
 			if (flags.alertsListen == "") != (flags.alertsTokenFile == "") {
 				return errors.New("--alerts-listen and --alerts-token-file go together: the webhook is never open without a token")
 			}
+			if err := flags.gateway.check(); err != nil {
+				return err
+			}
 			return p.run(cmd.Context(), 2*workerStopTimeout, fx.Module("worker",
 				fx.Supply(flags),
 				fx.Provide(openPolicy, newKube, newCluster, newSend),
-				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, sweepSteering, watchRejoins, watchHandOvers, keepDesk, keepPools, watchCluster, serveAlerts, exportFleetMetrics),
+				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, sweepSteering, watchRejoins, watchHandOvers, keepDesk, keepPools),
+				fx.Invoke(watchCluster, serveAlerts, serveGateway, exportFleetMetrics),
 			))
 		},
 	}
@@ -54,6 +59,7 @@ func workerCommand(version string) *cobra.Command {
 	cmd.Flags().StringVar(&flags.alertsListen, "alerts-listen", "", "address of Alertmanager's webhook, POST /alerts (default off)")
 	cmd.Flags().StringVar(&flags.alertsTokenFile, "alerts-token-file", "", "file with the bearer token that the webhook asks for")
 	cmd.Flags().Var(&flags.deviceRules, "device-taint-rules", "quarantine single GPUs with DeviceTaintRules: auto (where they are served as v1), always or never")
+	flags.gateway.add(cmd.Flags())
 	return cmd
 }
 

@@ -1,0 +1,77 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+
+	"go.temporal.io/sdk/client"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
+)
+
+// anyNamespace stands for the workers' namespace, which an agent does not know.
+const anyNamespace = "gpu-recovery-gateway"
+
+// Route is an agent's way to a gateway. Both files are read whenever they are needed, since they are renewed.
+type Route struct{ Address, TokenFile, CAFile string }
+
+// Options are those of a Temporal client that goes through the gateway. They use none of Temporal's settings.
+func (r Route) Options(log *slog.Logger) (options client.Options, err error) {
+	if _, _, err := net.SplitHostPort(r.Address); err != nil {
+		return options, fmt.Errorf("--gateway %q: want HOST:PORT", r.Address)
+	}
+	if _, err := r.token(context.Background()); err != nil {
+		return options, err
+	}
+	trust, err := r.trust()
+	if err != nil {
+		return options, err
+	}
+	options = client.Options{
+		HostPort: r.Address, Namespace: anyNamespace, Credentials: client.NewAPIKeyDynamicCredentials(r.token), WorkerHeartbeatInterval: -1,
+	}
+	options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(renewedTrust{trust, r})}
+	return temporalx.Tuned(options, log), nil
+}
+
+func (r Route) token(context.Context) (string, error) {
+	text, err := os.ReadFile(r.TokenFile)
+	if err != nil {
+		return "", fmt.Errorf("reading --token-file: %w", err)
+	}
+	token := strings.TrimSpace(string(text))
+	if token == "" {
+		return "", fmt.Errorf("--token-file %s is empty", r.TokenFile)
+	}
+	return token, nil
+}
+
+func (r Route) trust() (credentials.TransportCredentials, error) {
+	trust, err := credentials.NewClientTLSFromFile(r.CAFile, "")
+	if err != nil {
+		return nil, fmt.Errorf("reading --gateway-ca %s: %w", r.CAFile, err)
+	}
+	return trust, nil
+}
+
+// renewedTrust reads the authorities for each connection.
+type renewedTrust struct {
+	credentials.TransportCredentials
+	route Route
+}
+
+func (t renewedTrust) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	trust, err := t.route.trust()
+	if err != nil {
+		return nil, nil, err
+	}
+	return trust.ClientHandshake(ctx, authority, conn)
+}
+
+func (t renewedTrust) Clone() credentials.TransportCredentials { return t }
