@@ -22,12 +22,14 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
-// Options reads TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE, TLS, the API key and profiles.
+// Options reads TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE, TLS, the API key and profiles. Credentials in files may rotate.
 func Options(logger *slog.Logger) (client.Options, error) {
-	options, err := envconfig.LoadDefaultClientOptions()
-	if err != nil {
+	profile, err := loadProfile()
+	options, invalid := profile.ToClientOptions(envconfig.ToClientOptionsRequest{})
+	if err := cmp.Or(err, invalid); err != nil {
 		return options, fmt.Errorf("reading Temporal's settings: %w", err)
 	}
+	followRotation(&options, profile, logger)
 	options.HostPort = cmp.Or(options.HostPort, client.DefaultHostPort)
 	options.Namespace = cmp.Or(options.Namespace, client.DefaultNamespace)
 	options.Logger = log.NewStructuredLogger(logger)
