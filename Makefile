@@ -1,5 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 SERVERS := temporal etcd kube-apiserver kube-controller-manager kube-scheduler
+PRODUCTION := temporal-server temporal-sql-tool postgres initdb
 TOOLS := .tools/bin
 
 # NVML's header marks its own older calls as deprecated, and cgo would warn of each.
@@ -8,7 +9,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # The linter's cache holds absolute paths. Shared between checkouts, it reports findings in another's files.
 export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
 
-.PHONY: build dist image kustomize test test-neighbours node-test race fuzz lint demo chaos chaos-teeth bench histories tools clean help
+.PHONY: build dist image kustomize test test-neighbours test-production node-test race fuzz lint demo chaos chaos-teeth bench histories tools clean help
 
 build: ## Build bin/gpu-recovery
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/gpu-recovery .
@@ -34,6 +35,18 @@ test: tools ## Run every test, on real servers where a test needs them
 test-neighbours: tools ## Recover beside the real JobSet, LeaderWorkerSet, Kueue and Karpenter
 	@scripts/install-tools jobset-controller lws-controller kueue-controller karpenter-controller
 	go test -count=1 -v -timeout 20m ./test/neighbours -controllers $(TESTFLAGS)
+
+# Every part runs, even after one has failed.
+test-production: tools ## Test on the real Temporal server, with PostgreSQL, mTLS and an authorizer; PARTS=own,e2e,chaos
+	@scripts/install-tools $(PRODUCTION)
+	@export PRODUCTION_TEMPORAL=1; failed=; for part in $$(echo $(or $(PARTS),own e2e chaos) | tr , ' '); do \
+		case $$part in \
+		own) go test -count=1 -v -timeout 15m ./test/production $(TESTFLAGS) ;; \
+		e2e) go test -count=1 -timeout 1h ./test/e2e $(TESTFLAGS) ;; \
+		chaos) $(MAKE) --no-print-directory chaos ;; \
+		*) echo "PARTS takes own, e2e and chaos, not $$part" >&2; false ;; \
+		esac || failed="$$failed $$part"; \
+	done; [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
 
 node-test: ## Recover GPUs on a real kernel and kubelet, in QEMU; RUN=REGEXP picks scenarios
 	@scripts/install-tools $(SERVERS) helm
@@ -65,6 +78,7 @@ chaos-teeth: tools ## Check that the chaos run finds the released commit's fault
 	go test -count=1 -v -timeout 30m ./test/chaos -teeth -seed $(or $(SEED),1) -recoveries 100 -nodes 24
 
 bench: tools ## Measure beside a kubectl drain script; ROWS=a,b picks rows
+	@scripts/install-tools $(PRODUCTION)
 	go test -count=1 -v -timeout 1h ./test/bench -rows $(or $(ROWS),all)
 	go test -run '^$$' -bench . ./test/bench
 

@@ -31,7 +31,7 @@ func (s *Site) StartCommand(ctx context.Context, echo io.Writer, program string,
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = s.environ()
 	cmd.Stdout, cmd.Stderr = io.MultiWriter(&c.stdout, echo), io.MultiWriter(&c.stderr, echo)
-	if c.run, err = startChild(cmd); err != nil {
+	if c.run, err = startChild(cmd, nil); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -3,6 +3,7 @@ package testenv
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"net"
 	"sync"
 )
@@ -22,7 +23,9 @@ type Link struct {
 	// Address stands in for the target's.
 	Address string
 
-	target   string
+	target string
+	// far is set if the target asks for TLS.
+	far      *tls.Config
 	listener net.Listener
 	relays   sync.WaitGroup
 
@@ -48,6 +51,10 @@ func StartLink(target string) (*Link, error) {
 		return nil, err
 	}
 	l := &Link{Address: listener.Addr().String(), target: target, listener: listener, open: map[net.Conn]bool{}}
+	var serving *tls.Config
+	if serving, l.far = relayTLS(l.Address, target); serving != nil {
+		listener = tls.NewListener(listener, serving)
+	}
 	l.changed = sync.NewCond(&l.mu)
 	l.relays.Go(func() {
 		for {
@@ -98,6 +105,7 @@ func (l *Link) Close() {
 	l.mu.Lock()
 	l.closed = true
 	l.mu.Unlock()
+	issuers.Delete(l.Address)
 	_ = l.listener.Close()
 	l.Cut()
 	l.relays.Wait()
@@ -109,6 +117,9 @@ func (l *Link) relay(near net.Conn) {
 		return
 	}
 	far, err := new(net.Dialer).DialContext(context.Background(), "tcp", l.target)
+	if err == nil && l.far != nil {
+		far = tls.Client(far, l.far)
+	}
 	end := func() { l.hangUp(func(c net.Conn) bool { return c == near || c == far }) }
 	defer end()
 	if err != nil {

@@ -23,6 +23,9 @@ type Process struct {
 	env   []string
 	dir   string
 	ready func(context.Context) error
+	// prepare, if set, comes before each start. user, if set, is who runs it.
+	prepare func(context.Context) error
+	user    *syscall.Credential
 
 	mu      sync.Mutex
 	current *run
@@ -41,6 +44,11 @@ func newProcess(dir, name string, argv, env []string, ready func(context.Context
 
 // Start runs the process and waits until it is ready.
 func (p *Process) Start(ctx context.Context) error {
+	if p.prepare != nil && !p.Running() {
+		if err := p.prepare(ctx); err != nil {
+			return fmt.Errorf("prepare %s: %w", p.Name, err)
+		}
+	}
 	r, err := p.launch()
 	if err != nil {
 		return fmt.Errorf("start %s: %w", p.Name, err)
@@ -61,6 +69,12 @@ func (p *Process) Start(ctx context.Context) error {
 	return nil
 }
 
+// Launch runs the process, and does not wait for it to be ready.
+func (p *Process) Launch() error {
+	_, err := p.launch()
+	return err
+}
+
 func (p *Process) launch() (*run, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -74,7 +88,7 @@ func (p *Process) launch() (*run, error) {
 	defer log.Close()
 	cmd := exec.Command(p.argv[0], p.argv[1:]...) //nolint:noctx // it outlives the call that starts it
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = p.dir, p.env, log, log
-	r, err := startChild(cmd)
+	r, err := startChild(cmd, p.user)
 	if err == nil {
 		p.current = r
 	}
@@ -82,8 +96,9 @@ func (p *Process) launch() (*run, error) {
 }
 
 // startChild starts a command that cannot outlive this process.
-func startChild(cmd *exec.Cmd) (*run, error) {
+func startChild(cmd *exec.Cmd, user *syscall.Credential) (*run, error) {
 	cmd.SysProcAttr = childAttributes()
+	cmd.SysProcAttr.Credential = user
 	r := &run{cmd: cmd, exited: make(chan struct{})}
 	started := make(chan error)
 	go func() {

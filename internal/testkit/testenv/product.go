@@ -47,6 +47,11 @@ func (s *Site) StartAgentVia(ctx context.Context, temporal, node, hostRoot strin
 }
 
 func (s *Site) startDaemon(ctx context.Context, name string, args []string, route Route) (*Daemon, error) {
+	if t := s.Temporal; name == "worker" && t.production != nil && !t.isSearchable(s.Name) {
+		if err := t.addSearchAttributes(ctx, s.Client, s.Name); err != nil {
+			return nil, err
+		}
+	}
 	env := append(s.environ(), "TEMPORAL_ADDRESS="+cmp.Or(route.Temporal, s.Temporal.Address), "KUBECONFIG="+cmp.Or(route.Kubeconfig, s.Kubeconfig))
 	var port string
 	if err := reservePorts(ctx, &port); err != nil {
@@ -75,7 +80,8 @@ func (s *Site) adopt(ctx context.Context, process *Process) error {
 
 // Env is what points the product, or the temporal CLI, at the site.
 func (s *Site) Env() []string {
-	return []string{"TEMPORAL_ADDRESS=" + s.Temporal.Address, "TEMPORAL_NAMESPACE=" + s.Name, "KUBECONFIG=" + s.Kubeconfig}
+	place := []string{"TEMPORAL_ADDRESS=" + s.Temporal.Address, "TEMPORAL_NAMESPACE=" + s.Name, "KUBECONFIG=" + s.Kubeconfig}
+	return slices.Concat(place, s.Temporal.Credentials(s.Name), s.Settings)
 }
 
 // environ leaves out the developer's own Temporal settings, which may lead to a real server.

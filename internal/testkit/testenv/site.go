@@ -28,6 +28,8 @@ type Site struct {
 	Client client.Client
 	// Kubeconfig is what its workers use, and User is who that makes them: the chart's service account.
 	Kubeconfig, User string
+	// Settings are further variables, each as NAME=VALUE, for the programs that start from now on.
+	Settings []string
 
 	mu        sync.Mutex
 	processes []*Process

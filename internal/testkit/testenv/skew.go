@@ -12,7 +12,6 @@ import (
 	commonpb "go.temporal.io/api/common/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -30,43 +29,55 @@ type Skew struct {
 	// Address stands in for the target's.
 	Address string
 
-	ahead       time.Duration
-	unavailable atomic.Pointer[regexp.Regexp]
-	server      *grpc.Server
-	target      *grpc.ClientConn
+	ahead   time.Duration
+	refusal atomic.Pointer[refusal]
+	server  *grpc.Server
+	target  *grpc.ClientConn
+}
+
+type refusal struct {
+	methods *regexp.Regexp
+	err     error
 }
 
 // StartSkew relays from a free loopback port to target, for a process whose clock is that far ahead of Temporal's.
 func StartSkew(target string, ahead time.Duration) (*Skew, error) {
-	retry := grpc.ConnectParams{MinConnectTimeout: time.Minute}
-	retry.Backoff.BaseDelay, retry.Backoff.MaxDelay = time.Second/2, time.Second/2 // the relay must not lengthen an outage
-	connection, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(retry))
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", local("0"))
 	if err != nil {
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", local("0"))
-	if err != nil {
-		return nil, errors.Join(err, connection.Close())
+	s := &Skew{Address: listener.Addr().String(), ahead: ahead}
+	near, far := RelayCredentials(s.Address, target)
+	retry := grpc.ConnectParams{MinConnectTimeout: time.Minute}
+	retry.Backoff.BaseDelay, retry.Backoff.MaxDelay = time.Second/2, time.Second/2 // the relay must not lengthen an outage
+	if s.target, err = grpc.NewClient(target, grpc.WithTransportCredentials(far), grpc.WithConnectParams(retry)); err != nil {
+		return nil, errors.Join(err, listener.Close())
 	}
-	s := &Skew{Address: listener.Addr().String(), ahead: ahead, target: connection}
-	s.server = grpc.NewServer(grpc.UnknownServiceHandler(s.relay), grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}))
+	s.server = grpc.NewServer(grpc.Creds(near), grpc.UnknownServiceHandler(s.relay),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}))
 	go func() { _ = s.server.Serve(listener) }() // it ends with Stop
 	return s, nil
 }
 
 // MakeUnavailable fails the methods whose names match, as an outage of one of Temporal's stores does.
-func (s *Skew) MakeUnavailable(methods *regexp.Regexp) { s.unavailable.Store(methods) }
+func (s *Skew) MakeUnavailable(methods *regexp.Regexp) {
+	s.Refuse(methods, status.Error(codes.Unavailable, "the store is down"))
+}
+
+// Refuse answers the methods whose names match with an error, in place of any earlier refusal.
+func (s *Skew) Refuse(methods *regexp.Regexp, err error) { s.refusal.Store(&refusal{methods, err}) }
 
 // Close ends the relay.
 func (s *Skew) Close() {
+	issuers.Delete(s.Address)
 	s.server.Stop()
 	_ = s.target.Close()
 }
 
 func (s *Skew) relay(_ any, stream grpc.ServerStream) error {
 	name, _ := grpc.MethodFromServerStream(stream)
-	if down := s.unavailable.Load(); down != nil && down.MatchString(name) {
-		return status.Error(codes.Unavailable, "the store is down")
+	if r := s.refusal.Load(); r != nil && r.methods.MatchString(name) {
+		return r.err
 	}
 	request, response, err := messagesOf(name)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
@@ -16,50 +17,71 @@ import (
 
 const databaseFile = "temporal.db"
 
+// cheapNamespaces are usable at once too, since each test makes one.
+var cheapNamespaces = []string{
+	"worker.perNamespaceWorkerCount=0",
+	"matching.numTaskqueueReadPartitions=1",
+	"matching.numTaskqueueWritePartitions=1",
+	`system.namespaceCacheRefreshInterval="1s"`,
+}
+
 // TemporalOptions add to a headless server that keeps its state in memory.
 type TemporalOptions struct {
 	UI bool
+	// Production asks for the real server on PostgreSQL, with mTLS and an authorizer, and no UI.
+	Production bool
 	// Persistent keeps the state in a database file, so that it survives a restart.
 	Persistent bool
 	// DynamicConfig has further settings of the server, each as KEY=JSON.
 	DynamicConfig []string
 }
 
-// Temporal is a real Temporal development server.
+// Temporal is a real Temporal: the development server, or a production one.
 type Temporal struct {
 	Address string
 	// UI is the Web UI's URL, if the options ask for it.
 	UI string
 	// Server may be killed and started again; it keeps its address.
 	Server *Process
+	// Database is a production server's.
+	Database *Postgres
 
-	dir string
+	dir        string
+	production *production
 }
 
 // StartTemporal starts a server that keeps its files and log in dir.
 func StartTemporal(ctx context.Context, dir string, options TemporalOptions) (*Temporal, error) {
-	path, err := Tool(ctx, "temporal")
-	if err != nil {
-		return nil, err
-	}
-	var port, httpPort, metricsPort, uiPort string
-	if err := reservePorts(ctx, &port, &httpPort, &metricsPort, &uiPort); err != nil {
-		return nil, err
-	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	t := &Temporal{Address: local(port), dir: dir}
+	t := &Temporal{dir: dir}
+	start := t.startDevelopment
+	if options.Production || OnProduction() {
+		start = t.startProduction
+	}
+	if err := start(ctx, options); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Temporal) startDevelopment(ctx context.Context, options TemporalOptions) error {
+	path, err := Tool(ctx, "temporal")
+	if err != nil {
+		return err
+	}
+	var port, httpPort, metricsPort, uiPort string
+	if err := reservePorts(ctx, &port, &httpPort, &metricsPort, &uiPort); err != nil {
+		return err
+	}
+	t.Address = local(port)
 	argv := []string{
 		path, "server", "start-dev", "--ip=" + loopback, "--port=" + port, "--http-port=" + httpPort, "--metrics-port=" + metricsPort,
 		"--disable-config-file", "--disable-config-env",
-		// Each test makes a namespace, so those must be cheap and usable at once.
-		"--dynamic-config-value=worker.perNamespaceWorkerCount=0",
-		"--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
-		"--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
-		`--dynamic-config-value=system.namespaceCacheRefreshInterval="1s"`,
 	}
-	for _, setting := range options.DynamicConfig {
+	for _, setting := range slices.Concat(cheapNamespaces, options.DynamicConfig) {
 		argv = append(argv, "--dynamic-config-value="+setting)
 	}
 	if options.UI {
@@ -69,23 +91,33 @@ func StartTemporal(ctx context.Context, dir string, options TemporalOptions) (*T
 		argv = append(argv, "--headless")
 	}
 	if options.Persistent {
-		argv = append(argv, "--db-filename="+filepath.Join(dir, databaseFile))
+		argv = append(argv, "--db-filename="+filepath.Join(t.dir, databaseFile))
 	}
-	t.Server = newProcess(dir, "temporal", argv, nil, func(ctx context.Context) error {
+	t.Server = newProcess(t.dir, "temporal", argv, nil, func(ctx context.Context) error {
 		return t.serves(ctx, client.DefaultNamespace)
 	})
-	if err := t.Server.Start(ctx); err != nil {
-		return nil, err
-	}
-	return t, nil
+	return t.Server.Start(ctx)
 }
 
 // Close ends the server. Its log stays.
-func (t *Temporal) Close() { t.Server.Kill() }
+func (t *Temporal) Close() {
+	if t.Server != nil {
+		t.Server.Kill()
+	}
+	if t.Database != nil {
+		t.Database.close()
+	}
+	if t.production != nil {
+		t.production.keySet.Close()
+	}
+}
 
 // Wipe kills the server and deletes its database. Started again, it has only the default namespace.
 func (t *Temporal) Wipe() error {
 	t.Server.Kill()
+	if t.production != nil {
+		t.production.wiped.Store(true)
+	}
 	var err error
 	for _, suffix := range []string{"", "-wal", "-shm", "-journal"} {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(t.dir, databaseFile+suffix)))
@@ -99,17 +131,24 @@ func (t *Temporal) NewNamespace(ctx context.Context, name string) (client.Client
 	if err != nil {
 		return nil, err
 	}
-	_, err = c.WorkflowService().RegisterNamespace(ctx, &workflowservice.RegisterNamespaceRequest{
-		Namespace: name, WorkflowExecutionRetentionPeriod: durationpb.New(24 * time.Hour),
-	})
-	if err == nil {
+	if err = register(ctx, c, name); err == nil {
 		err = Await(ctx, "namespace "+name, func(ctx context.Context) error { return t.serves(ctx, name) })
+	}
+	if err == nil && t.production != nil && t.isSearchable(name) { // it is back after a loss of data
+		err = t.addSearchAttributes(ctx, c, name)
 	}
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
+}
+
+func register(ctx context.Context, c client.Client, namespace string) error {
+	_, err := c.WorkflowService().RegisterNamespace(ctx, &workflowservice.RegisterNamespaceRequest{
+		Namespace: namespace, WorkflowExecutionRetentionPeriod: durationpb.New(24 * time.Hour),
+	})
+	return err
 }
 
 func (t *Temporal) serves(ctx context.Context, namespace string) error {
@@ -123,8 +162,17 @@ func (t *Temporal) serves(ctx context.Context, namespace string) error {
 }
 
 func (t *Temporal) dial(ctx context.Context, namespace string) (client.Client, error) {
-	return client.DialContext(ctx, client.Options{
+	return client.DialContext(ctx, t.ClientOptions(namespace))
+}
+
+// ClientOptions are those of a client that may do anything.
+func (t *Temporal) ClientOptions(namespace string) client.Options {
+	options := client.Options{
 		HostPort: t.Address, Namespace: namespace, Identity: "testenv",
 		Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler)),
-	})
+	}
+	if t.production != nil {
+		t.production.asAdmin(&options)
+	}
+	return options
 }
