@@ -36,6 +36,7 @@ var rows = []struct {
 	{"big-cluster", bigCluster},
 	{"long-memory", longMemory},
 	{"idle-agent", idleAgent},
+	{"agents", manyAgents},
 }
 
 func TestRows(t *testing.T) {
