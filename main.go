@@ -25,6 +25,7 @@ func main() {
 
 	root := starter.Command(version)
 	root.AddCommand(worker.Commands(version)...)
+	starter.AsPlugin(root, os.Args)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)
 		os.Exit(1)

@@ -39,6 +39,8 @@ type Fleet struct {
 	Managed int `json:"managed"`
 	// Warnings say what could not be read, and so may be missing.
 	Warnings []string `json:"warnings,omitempty"`
+	// NoWorker is set by a command that found no worker. Nodes then has only those with a running recovery, in StateUnknown.
+	NoWorker bool `json:"noWorker,omitempty"`
 	// Next is set when more nodes follow than one of Temporal's payloads holds.
 	Next string `json:"next,omitempty"`
 }

@@ -21,6 +21,9 @@ const (
 	PhaseCanceled         Phase = "Canceled"
 )
 
+// PhaseUnknown is what a command says of a running recovery that does not answer, when Temporal has no phase for it.
+const PhaseUnknown Phase = "Unknown"
+
 // Final reports whether the recovery has ended.
 func (p Phase) Final() bool {
 	return p == PhaseRecovered || p == PhaseQuarantined || p == PhaseFailed || p == PhaseCanceled
@@ -47,6 +50,8 @@ type Status struct {
 	PodsLeft int       `json:"podsLeft"`
 	Stalled  bool      `json:"stalled,omitempty"`
 	Forced   bool      `json:"forced,omitempty"`
+	// NoWorker is set by a command that found no worker. The phase and the blockers are then the last known.
+	NoWorker bool `json:"noWorker,omitempty"`
 	// DrainTimeout is the value in force.
 	DrainTimeout string `json:"drainTimeout,omitempty"`
 
@@ -97,6 +102,8 @@ const (
 	BlockerMigration BlockerKind = "Migration"
 	// BlockerStep is a step that keeps failing, and is being retried.
 	BlockerStep BlockerKind = "Step"
+	// BlockerWorker comes first while no worker runs. Only the command line adds it.
+	BlockerWorker BlockerKind = "Worker"
 	// BlockerMore ends a list that was cut; its name is "and N more".
 	BlockerMore BlockerKind = "More"
 )

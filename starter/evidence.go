@@ -37,7 +37,7 @@ func evidenceCommand() *cobra.Command {
 			"PCI state and the vendor tool's query. It holds no secret, and no pod's environment or process's command line.\n"+
 			"Its size limit is %d MiB, unpacked. Whatever is missing or was cut is listed, here and in its README.txt.", evidenceMiB),
 		Example: "  gpu-recovery evidence gpu-7 --file gpu-7.tar.gz",
-		Args:    cobra.ExactArgs(1),
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: completeNodes,
 	}
 	file := cmd.Flags().String("file", "", "the archive to write (default: NODE-evidence-TIME.tar.gz)")
 	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {

@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
 const (
@@ -20,11 +21,6 @@ const (
 	fleetPickUp = 10 * time.Second
 	// mixedWorkers is the time that a new worker gets to answer after an old one has failed to.
 	mixedWorkers = 1500 * time.Millisecond
-)
-
-var (
-	errNoWorker  = errors.New("no worker answers")
-	errOldWorker = errors.New("the workers are older than this command")
 )
 
 func (r remote) showFleet(cmd *cobra.Command) error {
@@ -35,6 +31,9 @@ func (r remote) showFleet(cmd *cobra.Command) error {
 		fleet.Nodes, fleet.Next = append(fleet.Nodes, page.Nodes...), page.Next
 		fleet.Warnings = slices.Compact(slices.Sorted(slices.Values(append(fleet.Warnings, page.Warnings...))))
 	}
+	if errors.Is(err, errNoWorker) {
+		r.showRunning(cmd, err)
+	}
 	if err != nil {
 		return fmt.Errorf("the nodes' states are not known: %w. Their label has them too: kubectl get nodes -L %s", err, api.LabelState)
 	}
@@ -42,8 +41,36 @@ func (r remote) showFleet(cmd *cobra.Command) error {
 	return emit(cmd, fleet, fleetText(fleet, screenOf(cmd), time.Now()))
 }
 
-// askFleet gives up early when no worker takes the question up. Temporal goes on listing a dead one for minutes.
+// showRunning prints what Temporal alone knows of the fleet. The command fails all the same, since that is not all.
+func (r remote) showRunning(cmd *cobra.Command, noWorker error) {
+	statuses, err := r.statuses(cmd.Context(), filter{openOnly: true})
+	if err != nil {
+		return
+	}
+	fleet := api.Fleet{Nodes: []api.NodeStatus{}, PausedPools: []api.PausedPool{}, NoWorker: true, Warnings: []string{noWorker.Error()}}
+	for _, s := range statuses {
+		fleet.Nodes = append(fleet.Nodes, api.NodeStatus{
+			Node: s.Node, State: api.StateUnknown, Since: s.StartedAt, Reason: s.Reason, Blockers: s.Blockers,
+			Pool: s.Pool, GPUs: s.GPUs, WorkflowID: s.WorkflowID, Phase: s.Phase,
+		})
+	}
+	page := "No worker answers, so no fault is acted on. No recovery is open.\n"
+	if len(statuses) > 0 {
+		page = "No worker answers, so these recoveries stand still, in their last known phase:\n\n" + table(listRows(statuses, wantsWide(cmd), time.Now())...)
+	}
+	_ = emit(cmd, fleet, page)
+}
+
 func (r remote) askFleet(ctx context.Context, query api.FleetQuery, pickUp, limit time.Duration) (fleet api.Fleet, err error) {
+	err = r.ask(ctx, contract.QueryFleet, contract.Question{Node: query.Node, After: query.After}, &fleet, func() (err error) {
+		fleet, err = r.runStatusWorkflow(ctx, query, pickUp, limit)
+		return err
+	})
+	return fleet, err
+}
+
+// runStatusWorkflow is for workers without a desk. It gives up early when none takes the question up.
+func (r remote) runStatusWorkflow(ctx context.Context, query api.FleetQuery, pickUp, limit time.Duration) (fleet api.Fleet, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the worker got no answer from the API server in time"))
 	defer cancel()
 	ctx, giveUp := context.WithCancelCause(ctx)

@@ -3,6 +3,7 @@ package starter
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -21,6 +22,9 @@ import (
 type screen struct{ width, height int }
 
 func screenOf(cmd *cobra.Command) screen {
+	if wantsWide(cmd) {
+		return screen{math.MaxInt32, math.MaxInt32} // no node shares an entry, and no line is cut
+	}
 	if file, ok := cmd.OutOrStdout().(*os.File); ok {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
 			return screen{max(width, 80), max(height, 24) - 1} // the prompt takes a line

@@ -29,14 +29,14 @@ func (r remote) follow(cmd *cobra.Command, id, run string) error {
 		case ctx.Err() != nil:
 			return fmt.Errorf("stopped following. The recovery goes on; to stop it: gpu-recovery cancel %s", sanitize(id))
 		case err != nil:
-			view.show(api.Status{Phase: "Unknown", Message: "Temporal does not answer; still trying", StartedAt: time.Now()})
+			view.show(api.Status{Phase: api.PhaseUnknown, Message: "Temporal does not answer; still trying", StartedAt: time.Now()})
 		case e.WorkflowExecutionInfo == nil:
 			return fmt.Errorf("workflow %s is no longer known to Temporal", sanitize(id))
 		case !e.open():
 			view.clear()
 			return printResult(cmd, r.status(ctx, e))
 		default:
-			if status := r.status(ctx, e); ctx.Err() == nil {
+			if status := r.afresh(ctx).status(ctx, e); ctx.Err() == nil {
 				view.show(status)
 			}
 		}

@@ -20,10 +20,11 @@ func historyCommand() *cobra.Command {
 		Use: "history [NODE]", Short: "List a node's recoveries, or with --gpu show one GPU's record",
 		Long: "List a node's recoveries, as far back as the Temporal namespace keeps closed workflows.\n\n" +
 			"With --gpu, show that card's faults, recoveries, resets, quarantines and releases, on whatever node.\nA record is kept for good.",
-		Args: cobra.MaximumNArgs(1),
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeNodes,
 	}
 	limit := cmd.Flags().Int("limit", 50, "how many; 0 for all, which is the default with --gpu")
 	id := cmd.Flags().String("gpu", "", "a UUID or a serial, or with NODE a PCI address")
+	completeFlag(cmd, "gpu")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var node string
 		if len(args) > 0 {
@@ -41,11 +42,14 @@ func historyCommand() *cobra.Command {
 			return errors.New("name a node, or a GPU with --gpu")
 		}
 		return connected(func(cmd *cobra.Command, r remote, _ []string) error {
-			statuses, err := r.statuses(cmd.Context(), filter{node: node, limit: *limit})
+			statuses, err := r.statuses(cmd.Context(), filter{node: node, shadows: true, limit: *limit})
 			if err != nil {
 				return err
 			}
-			return emit(cmd, statuses, historyText(statuses, time.Now()))
+			if slices.ContainsFunc(statuses, func(s api.Status) bool { return s.NoWorker }) {
+				r.markIfNoWorker(cmd, statuses)
+			}
+			return emit(cmd, statuses, historyText(statuses, wantsWide(cmd), time.Now()))
 		})(cmd, args)
 	}
 	return cmd

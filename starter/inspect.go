@@ -16,7 +16,7 @@ import (
 
 func inspectCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "inspect NODE", Short: "Show a node's GPUs: identity, usable methods, holders and health", Args: cobra.ExactArgs(1),
+		Use: "inspect NODE", Short: "Show a node's GPUs: identity, usable methods, holders and health", Args: cobra.ExactArgs(1), ValidArgsFunction: completeNodes,
 		RunE: connected(func(cmd *cobra.Command, r remote, args []string) error {
 			node, err := request.NodeName(args[0])
 			if err != nil {

@@ -40,9 +40,13 @@ func (r remote) showNode(cmd *cobra.Command, name string) error {
 	case !found && node.State == api.StateUnknown && err != nil:
 		return err
 	case !found && absent:
-		return unknownName(name)
+		return r.unknownName(ctx, name)
 	case !found && node.State == api.StateUnknown:
-		return fmt.Errorf("no recovery has the workflow ID or the node %q, and that node's state is not known: %s", name, node.Reason)
+		err := fmt.Errorf("no recovery has the workflow ID or the node %q, and that node's state is not known: %s", name, node.Reason)
+		if r.workers.gone.Load() {
+			_ = emit(cmd, noWorkerAnswer{true, err.Error()}, "") // the error matters more
+		}
+		return err
 	case !found:
 		status.Reason, status.Pool, status.GPUs = node.Reason, node.Pool, append(status.GPUs, node.GPUs...)
 		status.Message = "Temporal has no recovery of this node"
@@ -52,6 +56,7 @@ func (r remote) showNode(cmd *cobra.Command, name string) error {
 	if err != nil {
 		status.Message = "Its recoveries are not known: " + err.Error()
 	}
+	status.NoWorker = r.workers.gone.Load()
 	report := api.NodeReport{State: node.State, StateSince: node.Since, StateReason: node.Reason, StateBlockers: node.Blockers, Status: status}
 	return emit(cmd, report, nodeText(node, status, time.Now()))
 }

@@ -1,22 +1,30 @@
 package starter
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
 func poolCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "pool", Short: "See, pause and resume pools of nodes", Args: cobra.NoArgs, RunE: showHelp}
 	cmd.AddCommand(
-		&cobra.Command{Use: "status [NAME]", Short: "Say what is going on in a pool, or in all", Args: cobra.MaximumNArgs(1), RunE: connected(poolStatus)},
+		&cobra.Command{Use: "status [NAME]", Short: "Say what is going on in a pool, or in all", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completePools, RunE: connected(poolStatus)},
 		poolSignalCommand(api.SignalPause, "Start no more recoveries in a pool; running ones go on"),
 		poolSignalCommand(api.SignalResume, "End a pool's pause, and reset its breaker"),
 	)
 	return cmd
+}
+
+// noWorkerAnswer is the JSON of a command that fails for want of a worker.
+type noWorkerAnswer struct {
+	NoWorker bool   `json:"noWorker"`
+	Error    string `json:"error"`
 }
 
 func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
@@ -27,7 +35,11 @@ func poolStatus(cmd *cobra.Command, r remote, args []string) error {
 		name = args[0]
 	}
 	var pools []api.PoolStatus
-	if err := r.runAndWait(cmd.Context(), api.PoolStatusWorkflow, "pool-status", name, &pools); err != nil {
+	older := func() error { return r.runAndWait(cmd.Context(), api.PoolStatusWorkflow, "pool-status", name, &pools) }
+	if err := r.ask(cmd.Context(), contract.QueryPools, contract.Question{Pool: name}, &pools, older); err != nil {
+		if errors.Is(err, errNoWorker) {
+			_ = emit(cmd, noWorkerAnswer{true, err.Error()}, "") // the error matters more
+		}
 		return err
 	}
 	rows := [][]string{{"POOL", "NODES", "SLOTS", "REASON", "MESSAGE"}}

@@ -9,11 +9,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
@@ -29,6 +27,7 @@ const (
 type remote struct {
 	client.Client
 	address, namespace string
+	workers            *presence
 }
 
 // connected wraps a command that needs Temporal.
@@ -48,26 +47,21 @@ func dial(ctx context.Context) (remote, error) {
 	if err != nil {
 		return remote{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	c, err := client.DialContext(ctx, options)
+	c, err := client.DialContext(dialing, options)
 	if err != nil {
-		return remote{}, fmt.Errorf("cannot reach Temporal at %s (set TEMPORAL_ADDRESS): %w", options.HostPort, err)
+		return remote{}, fmt.Errorf("cannot reach Temporal at %s (see --address, --profile or TEMPORAL_ADDRESS): %w", options.HostPort, err)
 	}
-	return remote{Client: c, address: options.HostPort, namespace: options.Namespace}, nil
+	return remote{Client: c, address: options.HostPort, namespace: options.Namespace}.afresh(ctx), nil
 }
 
 // startWorkflow starts a workflow, unless no worker would run it: it would wait, and then act at a time that nobody expects.
 func (r remote) startWorkflow(ctx context.Context, options client.StartWorkflowOptions, workflow string, input any) (client.WorkflowRun, error) {
-	// A worker is ready a moment before its first poll arrives.
-	err := wait.ExponentialBackoffWithContext(ctx, wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Steps: 5}, func(ctx context.Context) (bool, error) {
-		queue, err := r.DescribeTaskQueue(ctx, api.TaskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW)
-		return len(queue.GetPollers()) > 0, err
-	})
-	if wait.Interrupted(err) && ctx.Err() == nil {
-		return nil, fmt.Errorf("no worker polls namespace %s at %s: start `gpu-recovery worker`", r.namespace, r.address)
-	} else if err != nil {
+	if polled, err := r.isPolled(ctx); err != nil {
 		return nil, fmt.Errorf("looking for a worker: %w", err)
+	} else if !polled {
+		return nil, fmt.Errorf("no worker polls namespace %s at %s: %s", r.namespace, r.address, startAWorker)
 	}
 	options.TaskQueue, options.WorkflowExecutionErrorWhenAlreadyStarted = api.TaskQueue, true
 	run, err := r.ExecuteWorkflow(ctx, options, workflow, input)

@@ -31,10 +31,13 @@ func (r remote) rolloutStatus(ctx context.Context, e execution) (status api.Roll
 			return status, nil
 		}
 	}
-	answer, err := r.QueryWorkflow(ctx, e.id(), e.run(), api.QueryStatus)
-	if err == nil {
-		err = answer.Get(&status)
-	}
+	err = r.viaWorker(ctx, func(ctx context.Context) error {
+		answer, err := r.QueryWorkflow(ctx, e.id(), e.run(), api.QueryStatus)
+		if err != nil {
+			return err
+		}
+		return answer.Get(&status)
+	})
 	switch {
 	case !e.open():
 		status.WorkflowID, status.Phase, status.EndedAt = e.id(), api.RolloutFailed, e.GetCloseTime().AsTime()
@@ -43,7 +46,7 @@ func (r remote) rolloutStatus(ctx context.Context, e execution) (status api.Roll
 		status.StartedAt = cmp.Or(status.StartedAt, e.GetStartTime().AsTime())
 		status.Message = fmt.Sprintf("The workflow closed as %s; recoveries that it had started go on. %s", e.GetStatus(), status.Message)
 	case err != nil:
-		return status, fmt.Errorf("no worker answers for rollout %s: %w", sanitize(e.id()), err)
+		return status, fmt.Errorf("asking rollout %s: %w", sanitize(e.id()), err)
 	}
 	return status, nil
 }
@@ -79,13 +82,13 @@ func (r remote) followRollout(cmd *cobra.Command, id string, detach bool) error 
 		if err == nil && e.WorkflowExecutionInfo == nil {
 			return fmt.Errorf("workflow %s is no longer known to Temporal", sanitize(id))
 		} else if err == nil {
-			status, err = r.rolloutStatus(ctx, e)
+			status, err = r.afresh(ctx).rolloutStatus(ctx, e)
 		}
 		switch {
 		case ctx.Err() != nil:
 			return fmt.Errorf("stopped following. The rollout goes on; to stop it: gpu-recovery rollout cancel %s", sanitize(id))
 		case err != nil:
-			view.show(api.Status{Phase: "Unknown", Message: "Temporal or the worker does not answer; still trying", StartedAt: time.Now()})
+			view.show(api.Status{Phase: api.PhaseUnknown, Message: "Temporal or the worker does not answer; still trying", StartedAt: time.Now()})
 		case !status.EndedAt.IsZero():
 			view.clear()
 			return printRolloutResult(cmd, status)

@@ -5,15 +5,11 @@ package starter
 import (
 	"fmt"
 	"runtime"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpu-recovery/gpu-recovery/starter/internal/policycmd"
 )
-
-// takesCSV is the annotation of a command that has -o csv.
-const takesCSV = "csv"
 
 // Command is the root of the command line.
 func Command(version string) *cobra.Command {
@@ -22,21 +18,13 @@ func Command(version string) *cobra.Command {
 		Use:   "gpu-recovery",
 		Short: "Return a faulty GPU in a Kubernetes cluster to work",
 		Long: "Return a faulty GPU in a Kubernetes cluster to work: taint, drain, reset, verify, untaint.\n\n" +
-			"Every command finds Temporal through TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the\ntemporal CLI's other settings and profiles.",
+			"Every command finds Temporal through --address and --profile, or TEMPORAL_ADDRESS,\nTEMPORAL_NAMESPACE and the temporal CLI's other settings and profiles.",
 		Version: version, SilenceUsage: true, SilenceErrors: true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			switch output = strings.ToLower(output); {
-			case output == "text" || output == "json":
-			case cmd.Annotations[takesCSV] == "":
-				return fmt.Errorf("--output %q: want text or json", output)
-			case output != "csv":
-				return fmt.Errorf("--output %q: want text, json or csv", output)
-			}
-			return nil
-		},
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return chooseFormat(cmd, &output) },
 	}
-	root.PersistentFlags().StringVarP(&output, "output", "o", "text", "text or json; report also takes csv")
-	completeFlag(root, "output", "text", "json")
+	root.PersistentFlags().StringVarP(&output, "output", "o", "text", "text, wide, json or yaml; report also takes csv")
+	completeFlag(root, "output", formats...)
+	addConnectionFlags(root)
 	root.AddCommand(
 		startCommand(), planCommand(), inspectCommand(), statusCommand(), listCommand(), historyCommand(), reportCommand(),
 		cancelCommand(), forceCommand(), approveCommand(), quarantineCommand(), releaseCommand(), evidenceCommand(),

@@ -17,7 +17,7 @@ func startCommand() *cobra.Command {
 		Short:   "Recover GPUs, and follow the recovery",
 		Long:    "Recover GPUs, and follow the recovery. It exits with 0 only if they recovered.\nCtrl-C stops following; the recovery goes on.",
 		Example: "  gpu-recovery start gpu-7 --gpu 0000:3b:00.0 --reason 'Xid 119'",
-		Args:    cobra.ExactArgs(1),
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: completeNodes,
 	}
 	read := addRequestFlags(cmd)
 	detach := cmd.Flags().Bool("detach", false, "return at once")
@@ -40,7 +40,7 @@ func startCommand() *cobra.Command {
 			}
 			if *detach {
 				return emit(cmd, map[string]string{"workflowId": run.GetID(), "runId": run.GetRunID(), "node": req.Node},
-					fmt.Sprintf("Started %s\nTo follow it: gpu-recovery status --follow %s\n", run.GetID(), req.Node))
+					fmt.Sprintf("Started %s\nTo follow it: gpu-recovery status --follow %s\n", run.GetID(), run.GetID()))
 			}
 			return r.follow(cmd, run.GetID(), run.GetRunID())
 		})(cmd, args)
@@ -52,7 +52,7 @@ func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan NODE --gpu ID...",
 		Short: "Show what a recovery would evict and what would block it; change nothing",
-		Args:  cobra.ExactArgs(1),
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: completeNodes,
 	}
 	read := addRequestFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
@@ -22,7 +21,7 @@ func statusCommand() *cobra.Command {
 		Use: "status [NODE|WORKFLOW-ID]", Short: "Show the nodes that need attention, a node's state, or where a recovery stands",
 		Long: "With no name, show every node that is suspect, waiting, recovering, quarantined or handed over, and each paused pool.\n" +
 			"With a node, show its present state and then its latest recovery. With a workflow ID, show that recovery.",
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeRunning,
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeNodes,
 	}
 	follow := cmd.Flags().BoolP("follow", "f", false, "follow the recovery to its end, and exit with 0 only if it recovered")
 	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
@@ -33,6 +32,9 @@ func statusCommand() *cobra.Command {
 			return r.showFleet(cmd)
 		case !*follow:
 			return r.showNamed(cmd, args[0])
+		}
+		if e, err := r.describe(cmd.Context(), args[0], ""); err == nil && e.isShadow() {
+			return r.follow(cmd, e.id(), e.run())
 		}
 		found, _, err := r.find(cmd.Context(), args[0])
 		if err != nil {
@@ -49,69 +51,38 @@ func (r remote) showNamed(cmd *cobra.Command, name string) error {
 	if err != nil {
 		return err
 	}
-	if e.GetType().GetName() == api.RecoveryWorkflow {
+	if e.GetType().GetName() == api.RecoveryWorkflow || e.isShadow() {
 		status := r.status(cmd.Context(), e)
+		status.NoWorker = r.warnIfNoWorker(cmd)
 		return emit(cmd, status, statusText(status, time.Now()))
 	}
 	node, err := request.NodeName(name)
 	if err != nil {
-		return unknownName(name)
+		return r.unknownName(cmd.Context(), name)
 	}
 	return r.showNode(cmd, node)
 }
 
-func unknownName(name string) error {
-	return fmt.Errorf("no recovery has the workflow ID or the node %.64q, and no managed node has that name; see gpu-recovery list", name)
+func (r remote) unknownName(ctx context.Context, name string) error {
+	return fmt.Errorf("no recovery has the workflow ID or the node %.64q, and no managed node has that name%s", name, r.seeList(ctx))
 }
 
-func listCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List recoveries: the running ones, then the latest", Args: cobra.NoArgs}
-	running := cmd.Flags().Bool("running", false, "only the running ones")
-	limit := cmd.Flags().Int("limit", 50, "how many; 0 for all")
-	cmd.RunE = connected(func(cmd *cobra.Command, r remote, _ []string) error {
-		statuses, err := r.statuses(cmd.Context(), filter{openOnly: *running, limit: *limit})
-		if err != nil {
-			return err
-		}
-		return emit(cmd, statuses, listText(statuses, time.Now()))
-	})
-	return cmd
-}
-
-func (r remote) statuses(ctx context.Context, f filter) ([]api.Status, error) {
-	found, err := r.list(ctx, f)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
+// status falls back on what Temporal knows when the recovery does not answer. A closed one needs no worker.
+func (r remote) status(ctx context.Context, e execution) (status api.Status) {
+	asking, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	statuses := make([]api.Status, len(found))
-	var queries errgroup.Group
-	queries.SetLimit(16)
-	for i, e := range found {
-		if statuses[i] = e.summary(); e.open() {
-			queries.Go(func() error {
-				statuses[i] = r.status(ctx, e)
-				return nil
-			})
+	if !e.open() {
+		if status, err := r.result(asking, e.id(), e.run()); err == nil {
+			return status
 		}
-	}
-	return statuses, queries.Wait()
-}
-
-// status falls back on the summary when no worker answers. A closed recovery needs none.
-func (r remote) status(ctx context.Context, e execution) api.Status {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	var status api.Status
-	var err error
-	if e.open() {
-		status, err = temporalx.Status(ctx, r, e.id(), e.run())
-	} else {
-		status, err = r.result(ctx, e.id(), e.run())
-	}
-	if err != nil {
 		return e.summary()
+	}
+	err := r.viaWorker(asking, func(ctx context.Context) (err error) {
+		status, err = temporalx.Status(ctx, r, e.id(), e.run())
+		return err
+	})
+	if err != nil {
+		return r.lastKnown(ctx, e, err)
 	}
 	return status
 }
@@ -120,21 +91,4 @@ func (r remote) status(ctx context.Context, e execution) api.Status {
 func (r remote) result(ctx context.Context, id, run string) (status api.Status, err error) {
 	_, err = temporalx.StatusFromError(r.GetWorkflow(ctx, id, run).Get(ctx, &status), &status)
 	return status, err
-}
-
-// completeRunning offers the nodes that are being recovered.
-func completeRunning(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var nodes []cobra.Completion
-	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
-	defer cancel()
-	if r, err := dial(ctx); err == nil {
-		defer r.Close()
-		found, _ := r.list(ctx, filter{openOnly: true}) // with no answer there is nothing to offer
-		for _, e := range found {
-			if len(args) == 0 {
-				nodes = append(nodes, e.summary().Node)
-			}
-		}
-	}
-	return nodes, cobra.ShellCompDirectiveNoFileComp
 }

@@ -2,16 +2,12 @@ package starter
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-
-	"github.com/spf13/cobra"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
@@ -19,20 +15,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
-
-func wantsJSON(cmd *cobra.Command) bool { return cmd.Flag("output").Value.String() == "json" }
-
-// emit prints the value as JSON, or else the text.
-func emit(cmd *cobra.Command, value any, text string) error {
-	if !wantsJSON(cmd) {
-		_, err := io.WriteString(cmd.OutOrStdout(), text)
-		return err
-	}
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
-}
 
 // sanitize removes control characters from untrusted text, so that it cannot control the terminal.
 func sanitize(untrusted string) string { return text.Line(untrusted, 4000) }
@@ -130,24 +112,15 @@ func attemptsText(attempts []api.Attempt) string {
 	return text.String()
 }
 
-func listText(statuses []api.Status, now time.Time) string {
-	rows := [][]string{{"WORKFLOW", "NODE", "GPUS", "PHASE", "ELAPSED", "BLOCKED BY"}}
-	for _, s := range statuses {
-		var first string
-		if len(s.Blockers) > 0 {
-			first = fmt.Sprintf("%s %s", s.Blockers[0].Kind, text.Line(s.Blockers[0].Name, 60))
-		}
-		rows = append(rows, []string{s.WorkflowID, s.Node, text.List(s.GPUs, 2), phaseText(s), elapsed(s, now), first})
-	}
-	return table(rows...)
-}
-
-func historyText(statuses []api.Status, now time.Time) string {
+func historyText(statuses []api.Status, wide bool, now time.Time) string {
 	rows := [][]string{{"STARTED", "GPUS", "METHOD", "OUTCOME", "DURATION", "WORKFLOW", "CAUSE"}}
 	for _, s := range statuses {
+		cause := s.Reason
+		if !wide {
+			cause = text.Line(cause, 80)
+		}
 		rows = append(rows, []string{
-			s.StartedAt.UTC().Format(time.RFC3339), text.List(s.GPUs, 2), string(s.Method), phaseText(s),
-			elapsed(s, now), s.WorkflowID, text.Line(s.Reason, 80),
+			s.StartedAt.UTC().Format(time.RFC3339), gpusText(s.GPUs, wide), string(s.Method), phaseText(s), elapsed(s, now), s.WorkflowID, cause,
 		})
 	}
 	return table(rows...)

@@ -30,6 +30,13 @@ func Interceptors() []interceptor.WorkerInterceptor {
 	return []interceptor.WorkerInterceptor{&step.SignalOrder{}}
 }
 
+var desk commands.Desk
+
+// AnswerWith gives the desk's queries their answers. A worker calls it before it polls; a replay needs none.
+func AnswerWith(answer func(query string, question contract.Question) contract.Answer) {
+	desk.Answer = answer
+}
+
 // Register adds every workflow under its public name.
 func Register(r Registry) {
 	for name, function := range map[string]any{
@@ -46,6 +53,7 @@ func Register(r Registry) {
 		api.RolloutWorkflow:           rollout.Workflow,
 		api.RolloutPlanWorkflow:       rollout.Plan,
 		contract.FaultsWorkflow:       faults.Workflow,
+		contract.DeskWorkflow:         desk.Workflow,
 		contract.DoctorWorkflow:       commands.Doctor,
 		contract.GuardWorkflow:        recovery.Guard,
 		contract.PoolWorkflow:         pool.Workflow,

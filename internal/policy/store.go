@@ -47,6 +47,9 @@ func Open(path string) (*Store, error) {
 // Current returns the policy in force. Callers must not change it.
 func (s *Store) Current() *Policy { return s.current.Load() }
 
+// Path is the policy's file, or empty.
+func (s *Store) Path() string { return s.path }
+
 // Reloaded fires after a policy has come into force. It serves one reader.
 func (s *Store) Reloaded() <-chan struct{} { return s.reloaded }
 

@@ -146,6 +146,8 @@ func (a Assessment) report(p *pacer) contract.Report {
 			b.Reason, b.Hint = "is not evicted yet, since the GPU would still be in use without it", "Deal with the other blockers, and the evictions begin."
 		case p.refusal(pod) == causeMigrating:
 			b.Kind = api.BlockerMigration
+		case p.job.Options.DisableEviction: // it is the delete that was refused
+			b.Hint = withoutOverride(b.Hint)
 		}
 		others = append(others, b)
 	}

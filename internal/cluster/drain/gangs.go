@@ -29,9 +29,11 @@ func (o *order) arrangeGangs(a *Assessment, gangs []*group, now time.Time) {
 		a.short = shortBudgets(append(a.waitingPods(), all...))
 	}
 	const last = "is a gang, so its pods here (%s) go last, once nothing else blocks"
-	wait := func(g *group) {
-		a.hold(g, fmt.Sprintf(last, listCandidates(g.here)), "Deal with the other blockers, or override: gpu-recovery force "+a.node)
+	hint := "Deal with the other blockers, or override: gpu-recovery force " + a.node
+	if len(o.job.Holders) > 0 { // force would stop the gang, and the process would still block
+		hint = "Deal with the other blockers"
 	}
+	wait := func(g *group) { a.hold(g, fmt.Sprintf(last, listCandidates(g.here)), hint) }
 	noticeRuns := len(a.waiting) > 0 || slices.ContainsFunc(gangs, func(g *group) bool { return g.awaitsNotice(now) })
 	var free []*group
 	for _, g := range gangs {
