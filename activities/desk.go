@@ -33,6 +33,7 @@ func Answer(ctx context.Context, c *Cluster, query string, question contract.Que
 	} else if err != nil {
 		answer.Error = err.Error()
 	}
+	answer.Late = ctx.Err() != nil && question.Node == "" // one node's state depends on no other worker
 	return answer
 }
 

@@ -26,7 +26,7 @@ const PhaseUnknown Phase = "Unknown"
 
 // Final reports whether the recovery has ended.
 func (p Phase) Final() bool {
-	return p == PhaseRecovered || p == PhaseQuarantined || p == PhaseFailed || p == PhaseCanceled
+	return p == PhaseRecovered || p == PhaseQuarantined || p == PhaseFailed || p == PhaseCanceled || p == PhaseShadowed
 }
 
 // Status answers the status query, and is the result of a recovery. A recovery

@@ -14,12 +14,8 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
 )
 
-const (
-	// deskReturns outlasts the time that a worker takes to run the desk again, once Temporal has forgotten it.
-	deskReturns = 4 * time.Second
-	// askTimeout leaves room to ask again, after a worker that died with the question.
-	askTimeout = 20 * time.Second
-)
+// deskReturns outlasts the time that a worker takes to run the desk again, once Temporal has forgotten it.
+const deskReturns = 4 * time.Second
 
 var errOldWorker = errors.New("the workers are older than this command")
 
@@ -50,15 +46,7 @@ func (r remote) ask(ctx context.Context, query string, question contract.Questio
 }
 
 func (r remote) askDesk(ctx context.Context, query string, question contract.Question, value any) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	return r.viaWorker(ctx, func(ctx context.Context) error {
-		err := temporalx.AskDesk(ctx, r, query, question, value)
-		if _, lost := errors.AsType[*serviceerror.DeadlineExceeded](err); lost && ctx.Err() == nil {
-			err = temporalx.AskDesk(ctx, r, query, question, value)
-		}
-		return err
-	})
+	return r.viaWorker(ctx, func(ctx context.Context) error { return temporalx.AskDesk(ctx, r, query, question, value) })
 }
 
 func lacksDesk(err error) bool {

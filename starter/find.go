@@ -67,7 +67,7 @@ func (e execution) summary() api.Status {
 	}
 	switch {
 	case e.open():
-		status.Phase, status.Message, status.PhaseSince = api.PhaseUnknown, "", time.Time{}
+		status.Phase, status.Message = api.PhaseUnknown, ""
 		if wait := e.wait(); len(wait.Blockers) > 0 {
 			status.Phase = wait.Phase
 		}

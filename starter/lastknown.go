@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
 
@@ -35,6 +36,7 @@ func (r remote) lastKnown(ctx context.Context, e execution, cause error) api.Sta
 
 func (e execution) unanswered(pending []*workflowpb.PendingActivityInfo, cause error) api.Status {
 	status := e.summary()
+	status.PhaseSince, status.PhaseSeconds = time.Time{}, nil // the memo's are from its start
 	for _, activity := range pending {
 		if phase := phaseOfActivity[activity.GetActivityType().GetName()]; phase != "" && e.indexed(api.SearchPhase) == "" {
 			status.Phase = phase

@@ -3,6 +3,7 @@ package starter
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -119,8 +120,19 @@ func nodeText(node api.NodeStatus, latest api.Status, now time.Time) string {
 	if outcome := overtaken(node.State, latest.Phase); outcome != "" {
 		title, latest.Phase, latest.Message = title+", "+outcome, "", ""
 	}
-	latest.Node = ""
+	latest.Node, latest.Message = "", advised(latest.Message, node)
 	return text + "\n" + title + ":\n" + statusText(latest, now)
+}
+
+// releaseAdvice is how a recovery's last message suggests release.
+var releaseAdvice = regexp.MustCompile(`(\. After the repair|; to lift it): gpu-recovery release \S+`)
+
+// advised keeps that advice only for a node that is known to have something to release.
+func advised(message string, node api.NodeStatus) string {
+	if node.State == api.StateQuarantined || node.State == api.StateHandedOver && !node.Deleted {
+		return message
+	}
+	return releaseAdvice.ReplaceAllString(message, "")
 }
 
 // overtaken words an outcome that no longer holds, so that nobody takes it for the node's state.

@@ -143,3 +143,13 @@ func TestAWatchPrintsARecoveryOnlyWhenItChanges(t *testing.T) {
 	require.Len(t, lines, 3)
 	assert.Equal(t, strings.Index(lines[0], "PHASE"), strings.Index(lines[2], "Resetting"))
 }
+
+func TestReleaseIsSuggestedOnlyForAQuarantinedNode(t *testing.T) {
+	for _, message := range []string{"Quarantined: it hung. After the repair: gpu-recovery release n", "An earlier quarantine still stands; to lift it: gpu-recovery release n"} {
+		latest := api.Status{WorkflowID: "w", Phase: api.PhaseFailed, Message: message}
+		for _, state := range []api.NodeState{api.StateInService, api.StateUnknown} {
+			assert.NotContains(t, nodeText(api.NodeStatus{Node: "n", State: state}, latest, time.Now()), "gpu-recovery release")
+		}
+		assert.Contains(t, nodeText(api.NodeStatus{Node: "n", State: api.StateQuarantined}, latest, time.Now()), message)
+	}
+}

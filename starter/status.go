@@ -54,7 +54,12 @@ func (r remote) showNamed(cmd *cobra.Command, name string) error {
 	if e.GetType().GetName() == api.RecoveryWorkflow || e.isShadow() {
 		status := r.status(cmd.Context(), e)
 		status.NoWorker = r.warnIfNoWorker(cmd)
-		return emit(cmd, status, statusText(status, time.Now()))
+		shown := status
+		if releaseAdvice.MatchString(status.Message) {
+			node, _ := r.nodeState(cmd.Context(), status.Node)
+			shown.Message = advised(status.Message, node)
+		}
+		return emit(cmd, status, statusText(shown, time.Now()))
 	}
 	node, err := request.NodeName(name)
 	if err != nil {

@@ -36,6 +36,8 @@ type Question struct {
 type Answer struct {
 	Value json.RawMessage `json:"value,omitempty"`
 	Error string          `json:"error,omitempty"`
+	// Late is set when the worker ran out of time, as when the pools wait for another that has just died. Asking again may give more.
+	Late bool `json:"late,omitempty"`
 }
 
 // PolicyInForce is a worker's policy, without its secrets.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -32,16 +33,24 @@ func EnsureDesk(ctx context.Context, temporal client.Client) error {
 
 // AskDesk sends one of the desk's queries, and reads its answer into value.
 func AskDesk(ctx context.Context, temporal client.Client, query string, question contract.Question, value any) error {
-	encoded, err := temporal.QueryWorkflow(ctx, contract.DeskID, "", query, question)
-	if err != nil {
-		return err
+	answer, err := queryDesk(ctx, temporal, query, question)
+	// A worker may have died with the question.
+	if _, lost := errors.AsType[*serviceerror.DeadlineExceeded](err); (lost || answer.Late) && ctx.Err() == nil {
+		answer, err = queryDesk(ctx, temporal, query, question)
 	}
-	var answer contract.Answer
-	if err := encoded.Get(&answer); err != nil {
+	if err != nil {
 		return err
 	}
 	if answer.Error != "" {
 		return errors.New(answer.Error)
 	}
 	return json.Unmarshal(answer.Value, value)
+}
+
+func queryDesk(ctx context.Context, temporal client.Client, query string, question contract.Question) (answer contract.Answer, _ error) {
+	encoded, err := temporal.QueryWorkflow(ctx, contract.DeskID, "", query, question)
+	if err == nil {
+		err = encoded.Get(&answer)
+	}
+	return answer, err
 }

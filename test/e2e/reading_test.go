@@ -113,6 +113,16 @@ func TestReadingCommandsNeedOnlyReadAccess(t *testing.T) {
 	assert.Contains(t, s.cli(relay, "pool", "status", "bog").Stderr, "the pools are big, default")
 	assert.Contains(t, s.cli(relay, "list", "--pool", "bog").Stderr, "the pools are big, default")
 
+	var fleet api.Fleet
+	var pools []api.PoolStatus
+	for workflow, answer := range map[string]any{api.StatusWorkflow: &fleet, api.PoolStatusWorkflow: &pools} {
+		run, err := s.Client.ExecuteWorkflow(s.ctx, client.StartWorkflowOptions{TaskQueue: api.TaskQueue}, workflow)
+		require.NoError(t, err)
+		require.NoError(t, run.Get(s.ctx, answer))
+	}
+	assert.Equal(t, cliJSON[api.Fleet](s, relay, "status"), fleet, "the released workflow says the same")
+	assert.Equal(t, cliJSON[[]api.PoolStatus](s, relay, "pool", "status"), pools)
+
 	inForce := s.cliOK(relay, "policy", "show")
 	assert.Contains(t, inForce, policy.RedactedURL)
 	assert.NotContains(t, inForce+s.cliOK(relay, "policy", "show", "-o", "json"), secret)
@@ -205,6 +215,7 @@ func TestListFiltersBeforeItsLimitAndWatches(t *testing.T) {
 
 func TestCommandsSayThatAKilledWorkerIsGone(t *testing.T) {
 	withAndWithoutSearchAttributes(t, "", func(t *testing.T, s *scene) {
+		assert.NotContains(t, s.cli("status", "nowhere").Stderr, "gpu-recovery list", "that list is empty")
 		s.protectedPod("db")
 		r := s.start()
 		r.awaitBlocker(api.BlockerBudget, "db-budget")
