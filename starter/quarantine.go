@@ -21,24 +21,29 @@ func quarantineCommand() *cobra.Command {
 		Use: "quarantine NODE", Short: "Keep new work off a node until it is released",
 		Long:    "Keep new work off a node until it is released. Running pods stay, and no agent is needed.",
 		Example: "  gpu-recovery quarantine gpu-7 --gpu 0000:3b:00.0 --reason 'wrong results, ticket 4711'",
-		Args:    cobra.ExactArgs(1),
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: completeNodes,
 	}
 	var order api.Quarantine
-	cmd.Flags().StringVar(&order.Reason, "reason", "", "why, for the status, the record and the notification")
+	intent := addReasonFlag(cmd)
 	cmd.Flags().StringSliceVar(&order.GPUs, "gpu", nil, "PCI address or UUID of a GPU that is in doubt; may be repeated")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		order.Node = args[0]
+		order.Node, order.Reason = args[0], intent.Reason
 		if order, err = request.CleanQuarantine(order); err != nil {
 			return err
 		}
 		return connected(func(cmd *cobra.Command, r remote, _ []string) error {
-			var q api.Quarantined
-			if err := r.runAndWait(cmd.Context(), api.QuarantineWorkflow, "quarantine-"+order.Node, order, &q); err != nil {
+			options := client.StartWorkflowOptions{ID: uniqueID("quarantine", order.Node), WorkflowExecutionTimeout: runAndWaitTimeout, Memo: memoOf(*intent)}
+			run, err := r.startWorkflow(cmd.Context(), options, api.QuarantineWorkflow, order)
+			if err != nil {
 				return err
+			}
+			var q api.Quarantined
+			if err := run.Get(cmd.Context(), &q); err != nil {
+				return plainError(err)
 			}
 			text := fmt.Sprintf("Quarantined %s. Its running pods stay.", q.Node)
 			if q.Already {
-				text = fmt.Sprintf("%s is already quarantined, since %s: %s", q.Node, q.Since.Format(time.RFC3339), sanitize(q.Reason))
+				text = sanitize(request.Attributed(q.Node+" is already quarantined, since "+q.Since.Format(time.RFC3339), api.Intent{User: q.User, Reason: q.Reason}))
 			}
 			return emit(cmd, q, fmt.Sprintf("%s\nTo lift it: gpu-recovery release %s\n", text, q.Node))
 		})(cmd, args)
@@ -46,20 +51,24 @@ func quarantineCommand() *cobra.Command {
 	return cmd
 }
 
+// memoOf carries an intent beside a workflow's input, where a worker of an earlier release would refuse it.
+func memoOf(intent api.Intent) map[string]any { return map[string]any{contract.KeyIntent: intent} }
+
 func releaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "release NODE", Short: "Check a node's GPUs, and lift its quarantine or fence",
 		Long: "Run the agent's checks, and the policy's validation Job if there is one, and lift the node's quarantine or fence.\n" +
 			"It exits with 1 if a check fails. If no agent answers, it releases the node unchecked, and says so.",
-		Args: cobra.ExactArgs(1),
+		Args: cobra.ExactArgs(1), ValidArgsFunction: completeNodes,
 	}
 	force := cmd.Flags().Bool("force", false, "release it without any check")
+	intent := addReasonFlag(cmd)
 	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
 		node, err := request.NodeName(args[0])
 		if err != nil {
 			return err
 		}
-		released, err := r.release(cmd, api.Release{Node: node, Force: *force})
+		released, err := r.release(cmd, api.Release{Node: node, Force: *force}, *intent)
 		if err != nil {
 			return err
 		}
@@ -76,8 +85,8 @@ func releaseCommand() *cobra.Command {
 }
 
 // release has no time limit, since a validation Job may be long. It ends the workflow if it gives up, or the node would come back when nobody expects it.
-func (r remote) release(cmd *cobra.Command, order api.Release) (released api.Released, _ error) {
-	run, err := r.startWorkflow(cmd.Context(), client.StartWorkflowOptions{ID: uniqueID("release", order.Node)}, api.ReleaseWorkflow, order)
+func (r remote) release(cmd *cobra.Command, order api.Release, intent api.Intent) (released api.Released, _ error) {
+	run, err := r.startWorkflow(cmd.Context(), client.StartWorkflowOptions{ID: uniqueID("release", order.Node), Memo: memoOf(intent)}, api.ReleaseWorkflow, order)
 	if err != nil {
 		return released, err
 	}

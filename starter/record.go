@@ -163,6 +163,9 @@ func entryTitle(e api.RecordEntry) string {
 
 func entryDetail(e api.RecordEntry) string {
 	var remarks []string
+	if e.User != "" {
+		remarks = append(remarks, "by "+e.User)
+	}
 	if e.Rule != "" {
 		remarks = append(remarks, "rule "+e.Rule)
 	}
@@ -175,8 +178,11 @@ func entryDetail(e api.RecordEntry) string {
 	if e.Repeats > 0 {
 		remarks = append(remarks, fmt.Sprintf("%d times until %s", 1+e.Repeats, e.Until.UTC().Format(time.RFC3339)))
 	}
-	if len(remarks) == 0 {
+	switch {
+	case len(remarks) == 0:
 		return e.Reason
+	case e.Reason == "" && e.User != "":
+		return strings.Join(remarks, "; ")
 	}
 	return e.Reason + " (" + strings.Join(remarks, "; ") + ")"
 }

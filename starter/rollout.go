@@ -66,7 +66,7 @@ func rolloutStartCommand() *cobra.Command {
 }
 
 func rolloutStatusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status [WORKFLOW-ID]", Short: "Show how far a rollout is; by default the running one, or the latest", Args: cobra.MaximumNArgs(1)}
+	cmd := &cobra.Command{Use: "status [WORKFLOW-ID]", Short: "Show how far a rollout is; by default the running one, or the latest", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeRollouts}
 	follow := cmd.Flags().BoolP("follow", "f", false, "follow it to its end, and exit with 0 only if all nodes recovered")
 	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
 		e, err := r.findRollout(cmd.Context(), args)
@@ -81,7 +81,7 @@ func rolloutStatusCommand() *cobra.Command {
 			return err
 		}
 		r.explainRunning(cmd.Context(), &status)
-		return emit(cmd, status, rolloutText(status))
+		return emit(cmd, status, rolloutText(status)+actionsText(status.Actions))
 	})
 	return cmd
 }
@@ -112,22 +112,30 @@ func rolloutListCommand() *cobra.Command {
 }
 
 func rolloutSignalCommand(signal, short string) *cobra.Command {
-	return &cobra.Command{
-		Use: signal + " [WORKFLOW-ID]", Short: short, Args: cobra.MaximumNArgs(1),
-		RunE: connected(func(cmd *cobra.Command, r remote, args []string) error {
-			e, err := r.findRollout(cmd.Context(), args)
-			if err != nil {
-				return err
-			}
-			if !e.open() {
-				return fmt.Errorf("rollout %s has ended", sanitize(e.id()))
-			}
-			if err := r.SignalWorkflow(cmd.Context(), e.id(), "", signal, nil); err != nil {
-				return fmt.Errorf("sending %s to %s: %w", signal, sanitize(e.id()), err)
-			}
-			return emit(cmd, map[string]string{"workflowId": e.id(), "signal": signal}, fmt.Sprintf("Sent %s to %s\n", signal, sanitize(e.id())))
-		}),
-	}
+	cmd := &cobra.Command{Use: signal + " [WORKFLOW-ID]", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeRollouts}
+	intent := addReasonFlag(cmd)
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
+		e, err := r.findRollout(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		if !e.open() {
+			return fmt.Errorf("rollout %s has ended", sanitize(e.id()))
+		}
+		if err := r.send(cmd.Context(), e.id(), "", signal, *intent); err != nil {
+			return err
+		}
+		return r.printSent(cmd, e.id(), signal)
+	})
+	return cmd
+}
+
+// completeRollouts offers the running ones.
+func completeRollouts(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return complete(cmd, args, typed, func(ctx context.Context, r remote) []string {
+		found, _ := r.scan(ctx, openRollouts, filter{}) // then it offers none
+		return text.Map(found, execution.id)
+	})
 }
 
 // rollouts lists the last run of each rollout.

@@ -2,10 +2,13 @@ package starter
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/converter"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
@@ -15,66 +18,135 @@ import (
 )
 
 func cancelCommand() *cobra.Command {
-	cmd := signalCommand(api.SignalCancel, "Stop a recovery and undo it; a running reset finishes first", nil)
+	cmd := &cobra.Command{Use: "cancel NODE|WORKFLOW-ID|--all", Short: "Stop a recovery and undo it; a running reset finishes first", ValidArgsFunction: completeRunning}
 	cmd.Long = cmd.Short + ".\nFor a suspect node that waits for another try, give up its faults and lift its fence."
+	all, intent := addAllFlag(cmd, "node or workflow ID", "every rollout, every recovery and every fault that waits; it needs no worker"), addReasonFlag(cmd)
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
+		if *all {
+			return r.cancelAll(cmd, *intent)
+		}
+		return r.cancelOne(cmd, args[0], *intent)
+	})
 	return cmd
 }
 
 func approveCommand() *cobra.Command {
-	return signalCommand(api.SignalApprove, "Let a recovery pass its approval gate", nil)
+	return signalCommand(api.SignalApprove, "Let a recovery pass its approval gate", func(intent api.Intent) (any, error) { return intent, nil })
 }
 
 func forceCommand() *cobra.Command {
 	var force api.Force
-	cmd := signalCommand(api.SignalForce, "Delete the pods that budgets protect, and still wait for them to go", &force)
+	cmd := signalCommand(api.SignalForce, "Delete the pods that budgets protect, and still wait for them to go", func(intent api.Intent) (any, error) {
+		return withIntentBeside(force, intent)
+	})
 	cmd.Flags().BoolVar(&force.Now, "now", false, "also stop waiting for pods and claims; host processes still block")
 	return cmd
 }
 
-func signalCommand(signal, short string, payload any) *cobra.Command {
-	return &cobra.Command{
-		Use: signal + " NODE|WORKFLOW-ID", Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: completeRunning,
-		RunE: connected(func(cmd *cobra.Command, r remote, args []string) error {
-			target, err := r.target(cmd.Context(), args[0], signal)
-			if err != nil && signal == api.SignalCancel {
-				return r.dismissFaults(cmd, args[0], err)
-			} else if err != nil {
-				return err
-			}
-			if err := r.SignalWorkflow(cmd.Context(), target.id(), target.run(), signal, payload); err != nil {
-				return fmt.Errorf("sending %s to %s: %w", signal, target.id(), err)
-			}
-			// For a node, the faults that wait behind its rule's recovery go too, or the fence would stay.
-			if node := target.summary().Node; signal == api.SignalCancel && args[0] != target.id() && contract.RuleOfRecovery(node, target.id()) != "" {
-				if err := r.sendDismiss(cmd.Context(), node); err != nil {
-					return err
-				}
-			}
-			return emit(cmd, map[string]string{"workflowId": target.id(), "signal": signal},
-				fmt.Sprintf("Sent %s to %s\n", signal, sanitize(target.id())))
-		}),
+// withIntentBeside keeps the intent out of the payload's JSON, or a worker of an earlier release would ignore the force.
+func withIntentBeside(force api.Force, intent api.Intent) (converter.RawValue, error) {
+	payload, err := converter.GetDefaultDataConverter().ToPayload(force)
+	if err == nil {
+		payload.Metadata[contract.KeyIntent], err = json.Marshal(intent)
 	}
+	return converter.NewRawValue(payload), err
+}
+
+func signalCommand(signal, short string, payloadOf func(api.Intent) (any, error)) *cobra.Command {
+	cmd := &cobra.Command{Use: signal + " NODE|WORKFLOW-ID", Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: completeRunning}
+	intent := addReasonFlag(cmd)
+	cmd.RunE = connected(func(cmd *cobra.Command, r remote, args []string) error {
+		payload, err := payloadOf(*intent)
+		if err != nil {
+			return err
+		}
+		target, err := r.target(cmd.Context(), args[0], signal)
+		if err != nil {
+			return err
+		}
+		if err := r.send(cmd.Context(), target.id(), target.run(), signal, payload); err != nil {
+			return err
+		}
+		return r.printSent(cmd, target.id(), signal)
+	})
+	return cmd
+}
+
+func (r remote) send(ctx context.Context, id, run, signal string, payload any) error {
+	if err := r.SignalWorkflow(ctx, id, run, signal, payload); err != nil {
+		return fmt.Errorf("sending %s to %s: %w", signal, sanitize(id), err)
+	}
+	return nil
+}
+
+func (r remote) printSent(cmd *cobra.Command, id, signal string) error {
+	defer r.warnIfDeferred(cmd)
+	return emit(cmd, map[string]string{"workflowId": id, "signal": signal}, fmt.Sprintf("Sent %s to %s\n", signal, sanitize(id)))
+}
+
+func (r remote) cancelOne(cmd *cobra.Command, name string, intent api.Intent) error {
+	target, err := r.target(cmd.Context(), name, api.SignalCancel)
+	if err != nil {
+		return r.dismissFaults(cmd, name, intent, err)
+	}
+	if err := r.send(cmd.Context(), target.id(), target.run(), api.SignalCancel, intent); err != nil {
+		return err
+	}
+	// For a node, the faults that wait behind its rule's recovery go too, or the fence would stay.
+	if node := target.summary().Node; name != target.id() && contract.RuleOfRecovery(node, target.id()) != "" {
+		if err := r.sendDismiss(cmd.Context(), node); err != nil {
+			return err
+		}
+	}
+	return r.printSent(cmd, target.id(), api.SignalCancel)
 }
 
 // dismissFaults cancels the faults of a node that has no recovery running. With none it returns noRecovery.
-func (r remote) dismissFaults(cmd *cobra.Command, name string, noRecovery error) error {
+func (r remote) dismissFaults(cmd *cobra.Command, name string, intent api.Intent, noRecovery error) error {
 	node, err := request.NodeName(name)
 	if err != nil {
 		return noRecovery
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), queryTimeout)
-	defer cancel()
-	id := contract.FaultsID(node)
-	var state contract.FaultState
-	answer, err := r.QueryWorkflow(ctx, id, "", contract.QueryFaultState)
-	if err != nil || answer.Get(&state) != nil || len(state.Open) > 0 || len(state.Pending)+len(state.Fence.Causes) == 0 {
+	state, err := r.faultState(cmd.Context(), node)
+	if errors.Is(err, errNoWorker) {
+		return fmt.Errorf("%w. Whether faults wait on it is not known: %w", noRecovery, err)
+	}
+	if err != nil || len(state.Open) > 0 || len(state.Pending)+len(state.Fence.Causes) == 0 {
 		return noRecovery
 	}
-	if err := r.sendDismiss(cmd.Context(), node); err != nil {
+	if err := r.giveUpFaults(cmd.Context(), state, intent); err != nil {
 		return err
 	}
-	return emit(cmd, map[string]string{"workflowId": id, "signal": api.SignalCancel},
+	return emit(cmd, map[string]string{"workflowId": contract.FaultsID(node), "signal": api.SignalCancel},
 		fmt.Sprintf("Gave up the faults of %s. Its fence is lifted, and no GPU was reset\n", node))
+}
+
+func (r remote) faultState(ctx context.Context, node string) (state contract.FaultState, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	err := r.viaWorker(ctx, func(ctx context.Context) error {
+		answer, err := r.QueryWorkflow(ctx, contract.FaultsID(node), "", contract.QueryFaultState)
+		if err != nil {
+			return err
+		}
+		return answer.Get(&state)
+	})
+	return state, err
+}
+
+// giveUpFaults has the node's recorder say who did it, since there is no recovery that would.
+func (r remote) giveUpFaults(ctx context.Context, faults contract.FaultState, intent api.Intent) error {
+	if err := r.sendDismiss(ctx, faults.Node); err != nil {
+		return err
+	}
+	note := contract.ActionNote{
+		Action: api.Action{Kind: api.ActionCancel, Intent: intent}, Target: contract.OnNode, Name: faults.Node, Node: faults.Node,
+		GPUs: contract.Withheld{Fence: &faults.Fence}.GPUs(),
+	}
+	if err := temporalx.SignalRecorder(ctx, r, contract.Notes{Node: faults.Node, Action: &note}); err != nil {
+		return fmt.Errorf("the faults of %s were given up, but that is not on record: %w", faults.Node, err)
+	}
+	return nil
 }
 
 func (r remote) sendDismiss(ctx context.Context, node string) error {
@@ -94,6 +166,10 @@ func (r remote) target(ctx context.Context, name, signal string) (execution, err
 		return execution{}, fmt.Errorf("%s has ended: %s", sanitize(found[0].id()), found[0].summary().Phase)
 	}
 	if signal == api.SignalApprove {
+		// An approval that waited for a worker could pass a gate that nobody has seen.
+		if err := r.missingWorker(); err != nil {
+			return execution{}, fmt.Errorf("nothing was approved: %w", err)
+		}
 		found = slices.DeleteFunc(found, func(e execution) bool { return r.status(ctx, e).Phase != api.PhaseAwaitingApproval })
 		if holdsNode = false; len(found) == 0 {
 			return execution{}, fmt.Errorf("no recovery of %s is awaiting approval", sanitize(name))
