@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/cluster/dra"
@@ -77,6 +78,10 @@ var behaviours = map[string]func(*subject) error{
 		return errors.Join(
 			s.kube.Record(s.ctx, kube.NodeRef(s.node.Name, s.node.UID), contract.Event{Key: s.node.Name, Reason: "GPURecoveryStarted"}),
 			s.kube.Record(s.ctx, pod, contract.Event{Key: s.node.Name, Reason: "GPURecoveryStarted"}))
+	},
+	"create tokenreviews": func(s *subject) error {
+		_, _, err := s.kube.NodeOfToken(s.ctx, "any", "gpu-recovery", types.NamespacedName{})
+		return err
 	},
 	"create jobs in its own": (*subject).validate,
 	"get jobs in its own":    (*subject).validate,

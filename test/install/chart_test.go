@@ -1,7 +1,9 @@
 package install
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
@@ -48,23 +50,33 @@ func (m manifest) byName() map[string]any {
 func TestKustomizeRendersWhatTheChartDoes(t *testing.T) {
 	t.Parallel()
 	in := newInstallation(t)
-	built := manifest(must(testenv.DecodeManifest(in.must("kubectl", "kustomize", inRepository(t, "deploy/kustomize/default"))))(t)).byName()
+	bases := must(filepath.Rel(in.Dir, inRepository(t, "deploy/kustomize")))(t)
+	in.file("kustomization.yaml", fmt.Sprintf("resources: [%[1]s/default]\ncomponents: [%[1]s/gateway]", bases))
+	for dir, values := range map[string]string{
+		inRepository(t, "deploy/kustomize/default"): "gateway.enabled=false",
+		in.Dir: "agent.connection=gateway,gateway.secret=gpu-recovery-gateway,gateway.caConfigMap=gpu-recovery-gateway",
+	} {
+		built := manifest(must(testenv.DecodeManifest(in.must("kubectl", "kustomize", dir)))(t)).byName()
 
-	require.Contains(t, built, "Namespace /gpu-recovery")
-	delete(built, "Namespace /gpu-recovery") // Helm makes it by --create-namespace
-	assert.Equal(t, render(t).byName(), built, "run `make kustomize`")
+		require.Contains(t, built, "Namespace /gpu-recovery")
+		delete(built, "Namespace /gpu-recovery") // Helm makes it by --create-namespace
+		assert.Equal(t, render(t, "--set", values).byName(), built, "run `make kustomize`")
+	}
 }
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	for value, named := range map[string]string{
-		"agent.allowRebot=true":             "allowRebot",
-		"agent.config.service={dcgm}":       "service",
-		"worker.replicas=two":               "replicas",
-		"worker.tolerations[0].kye=a":       "kye",
-		"temporal.address=https://temporal": "address",
-		"temporal.server.retention=1h":      "retention",
-		"temporal.apiKeySecret=key":         "need temporal.address",
+		"agent.allowRebot=true":                          "allowRebot",
+		"agent.config.service={dcgm}":                    "service",
+		"worker.replicas=two":                            "replicas",
+		"worker.tolerations[0].kye=a":                    "kye",
+		"temporal.address=https://temporal":              "address",
+		"temporal.server.retention=1h":                   "retention",
+		"temporal.apiKeySecret=key":                      "need temporal.address",
+		"image.digest=latest":                            "digest",
+		"gateway.caConfigMap=ca":                         "needs gateway.secret",
+		"gateway.enabled=false,agent.connection=gateway": "needs gateway.enabled",
 	} {
 		_, err := testenv.RenderChart(t.Context(), "gpu-recovery", "gpu-recovery", "--set", value)
 		assert.ErrorContains(t, err, named)
@@ -82,7 +94,7 @@ func TestTheSchemaHasEveryKeyOfTheAgentsConfiguration(t *testing.T) {
 	}
 }
 
-func TestTheAgentHasNoTokenAndMountsLittleForWriting(t *testing.T) {
+func TestTheAgentHasNoAPITokenAndMountsLittleForWriting(t *testing.T) {
 	t.Parallel()
 	pod := one[appsv1.DaemonSet](t, render(t), "DaemonSet").Spec.Template.Spec
 
@@ -130,5 +142,5 @@ func TestSelectorsMatchTheIntendedPodsAlone(t *testing.T) {
 	require.Len(t, network.Ingress, 1)
 	require.Len(t, network.Ingress[0].From, 1)
 	assert.Nil(t, network.Ingress[0].From[0].NamespaceSelector)
-	assert.ElementsMatch(t, []string{"worker", "agent"}, selected(network.Ingress[0].From[0].PodSelector))
+	assert.ElementsMatch(t, []string{"worker"}, selected(network.Ingress[0].From[0].PodSelector))
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,8 +34,7 @@ type container struct {
 	mounts, ports map[string]string
 }
 
-// start returns once the container's probe passes. Only an agent has a host.
-func (in *installation) start(pod corev1.Pod, host *fakehost.Host) *container {
+func (in *installation) newContainer(pod corev1.Pod, host *fakehost.Host) *container {
 	in.t.Helper()
 	require.Len(in.t, pod.Spec.Containers, 1)
 	c := &container{installation: in, pod: pod, spec: pod.Spec.Containers[0], mounts: map[string]string{}, ports: map[string]string{}}
@@ -42,6 +42,25 @@ func (in *installation) start(pod corev1.Pod, host *fakehost.Host) *container {
 		_, c.ports[strconv.Itoa(int(port.ContainerPort))], _ = strings.Cut(must(testenv.FreeAddress(in.ctx))(in.t), ":")
 	}
 	c.mount(host)
+	return c
+}
+
+// complete runs a Job's container to its end, and has the kubelet report how that went.
+func (in *installation) complete(pod corev1.Pod) {
+	in.t.Helper()
+	phase := corev1.PodSucceeded
+	if _, err := in.run("gpu-recovery", in.newContainer(pod, nil).localArgs(pod.Spec.Containers[0].Args)...); err != nil {
+		phase, in.hookFailure = corev1.PodFailed, err
+	}
+	must(testenv.Edit(in.ctx, in.Cluster, &pod, func(p *corev1.Pod) {
+		metav1.SetMetaDataAnnotation(&p.ObjectMeta, testenv.AnnotationFinishAs, string(phase))
+	}))(in.t)
+}
+
+// start returns once the container's probe passes. Only an agent has a host, and it needs a worker to have started.
+func (in *installation) start(pod corev1.Pod, host *fakehost.Host) *container {
+	in.t.Helper()
+	c := in.newContainer(pod, host)
 	program := "gpu-recovery"
 	if c.spec.Name == "temporal" {
 		program = "temporal"
@@ -52,6 +71,10 @@ func (in *installation) start(pod corev1.Pod, host *fakehost.Host) *container {
 		require.Contains(in.t, args, "--host-root="+host.Root())
 	}
 	c.Process = must(in.StartProgram(in.ctx, pod.Name, append([]string{in.path(program)}, args...), c.environment(), c.probe))(in.t)
+	if args[0] == "worker" {
+		c.serve(in.release + "-worker")
+		in.services[gatewayAddress] = in.services[in.release+"-worker:8443"]
+	}
 	return c
 }
 
@@ -66,24 +89,46 @@ func (c *container) mount(host *fakehost.Host) {
 		case volume.HostPath != nil:
 			c.mounts[mount.MountPath] = filepath.Join(host.Root(), volume.HostPath.Path)
 		case volume.ConfigMap != nil:
-			for key, text := range must(c.Cluster.Client.CoreV1().ConfigMaps(c.pod.Namespace).Get(c.ctx, volume.ConfigMap.Name, metav1.GetOptions{}))(c.t).Data {
-				c.file(filepath.Join(dir, key), text)
-			}
+			c.writeKeys(dir, c.configData(volume.ConfigMap.Name), nil)
 		case volume.Projected != nil:
 			for _, source := range volume.Projected.Sources {
-				c.project(dir, source.Secret)
+				c.project(dir, source)
 			}
 		}
 	}
 }
 
-func (c *container) project(dir string, source *corev1.SecretProjection) {
-	data := c.secretData(source.Name)
-	for _, item := range source.Items {
+func (c *container) project(dir string, source corev1.VolumeProjection) {
+	switch {
+	case source.Secret != nil:
+		c.writeKeys(dir, c.secretData(source.Secret.Name), source.Secret.Items)
+	case source.ConfigMap != nil:
+		c.writeKeys(dir, c.configData(source.ConfigMap.Name), source.ConfigMap.Items)
+	default:
+		token := source.ServiceAccountToken
+		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+			Audiences: []string{token.Audience}, ExpirationSeconds: token.ExpirationSeconds,
+			BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: c.pod.Name, UID: c.pod.UID},
+		}}
+		accounts := c.Cluster.Client.CoreV1().ServiceAccounts(c.pod.Namespace)
+		c.file(filepath.Join(dir, token.Path), must(accounts.CreateToken(c.ctx, c.pod.Spec.ServiceAccountName, request, metav1.CreateOptions{}))(c.t).Status.Token)
+	}
+}
+
+func (c *container) configData(name string) map[string][]byte {
+	data := map[string][]byte{}
+	for key, text := range must(c.Cluster.Client.CoreV1().ConfigMaps(c.pod.Namespace).Get(c.ctx, name, metav1.GetOptions{}))(c.t).Data {
+		data[key] = []byte(text)
+	}
+	return data
+}
+
+func (c *container) writeKeys(dir string, data map[string][]byte, items []corev1.KeyToPath) {
+	for _, item := range items {
 		require.Contains(c.t, data, item.Key)
 		c.file(filepath.Join(dir, item.Path), string(data[item.Key]))
 	}
-	if len(source.Items) == 0 {
+	if len(items) == 0 {
 		for key, text := range data {
 			c.file(filepath.Join(dir, key), string(text))
 		}
@@ -130,6 +175,8 @@ func (c *container) localArgs(args []string) []string {
 		}
 		if flag, value, ok := strings.Cut(args[i], "="); ok {
 			args[i] = flag + "=" + c.local(value)
+		} else if filepath.IsAbs(args[i]) {
+			args[i] = c.local(args[i])
 		}
 	}
 	return args

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,8 @@ type installation struct {
 	temporal string
 	// services stands in for the cluster's DNS and proxy.
 	services map[string]string
+	// hookFailure has what the last hook that failed printed.
+	hookFailure error
 }
 
 var installations atomic.Int32
@@ -42,15 +45,47 @@ func newInstallation(t *testing.T) *installation {
 	return &installation{Site: site, t: t, ctx: t.Context(), release: "gpu-recovery-" + site.Name, temporal: site.Temporal.Address, services: map[string]string{}}
 }
 
+// gatewayAddress stands for the workers' Service, whose name only a cluster's DNS knows.
+const gatewayAddress = "127.0.0.1:8443"
+
 // install runs `helm install`, or upgrades. The values come on top of those that confine it to the site.
 func (in *installation) install(values string, flags ...string) {
 	in.t.Helper()
+	require.NoError(in.t, in.tryInstall(values, flags...))
+}
+
+func (in *installation) tryInstall(values string, flags ...string) error {
+	in.t.Helper()
 	confined := fmt.Sprintf(`{managedNodes: %[1]s=%[2]s, worker: {nodeSelector: &site {%[1]s: %[2]s}}, agent: {nodeSelector: *site},
-		temporal: {namespace: %[2]s, server: {nodeSelector: *site}}}`, testenv.LabelSite, in.Name)
-	in.must("helm", append([]string{
+		temporal: {namespace: %[2]s, server: {nodeSelector: *site}}, gateway: {address: "%[3]s"}}`, testenv.LabelSite, in.Name, gatewayAddress)
+	return in.helmWithHooks(append([]string{
 		"upgrade", "--install", in.release, chart, "--namespace", in.Name,
 		"--values", in.file("confined.yaml", confined), "--values", in.file("values.yaml", values),
 	}, flags...)...)
+}
+
+// helmWithHooks runs Helm, and meanwhile the pods of its hooks.
+func (in *installation) helmWithHooks(args ...string) error {
+	in.t.Helper()
+	in.path("helm") // this can fail the test, which another goroutine must not
+	ended := make(chan error, 1)
+	go func() {
+		_, err := in.run("helm", args...)
+		ended <- err
+	}()
+	for ticks := time.Tick(200 * time.Millisecond); ; {
+		select {
+		case err := <-ended:
+			return err
+		case <-ticks:
+		}
+		hooks := metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=policy-hook", FieldSelector: "status.phase=Running"}
+		for _, pod := range must(in.Cluster.Client.CoreV1().Pods(in.Name).List(in.ctx, hooks))(in.t).Items {
+			if pod.Annotations[testenv.AnnotationFinishAs] == "" {
+				in.complete(pod)
+			}
+		}
+	}
 }
 
 // onSharedTemporal is the flag that points the chart at the test environment's Temporal.

@@ -26,9 +26,9 @@ func (in *installation) assertRecovers(host *fakehost.Host) {
 	in.t.Helper()
 	agent := in.pods(in.Name, "agent", 1)[0]
 	node := agent.Spec.NodeName
-	in.start(agent, host)
 	workers := in.pods(in.Name, "worker", 2)
 	in.start(workers[0], nil)
+	in.start(agent, host)
 	job := must(in.Cluster.RunPod(in.ctx, testenv.Pod(in.Name, "job", testenv.On(node))))(in.t)
 
 	in.must("gpu-recovery", "doctor", node)
@@ -65,8 +65,8 @@ func TestOneHelmInstallIsEnoughForARecovery(t *testing.T) {
 	assert.Contains(t, in.must("gpu-recovery", "history", in.Name+"-gpu"), api.PhaseRecovered, "the database is not on the volume")
 }
 
-// gateway puts TLS in front of the test environment's Temporal, and lets through the requests that admit likes.
-func (in *installation) gateway(admit func(*http.Request) bool) (address string) {
+// relay puts TLS in front of the test environment's Temporal, and lets through the requests that admit likes.
+func (in *installation) relay(admit func(*http.Request) bool) (address string) {
 	in.t.Helper()
 	var plain http.Protocols
 	plain.SetUnencryptedHTTP2(true)
@@ -87,7 +87,7 @@ func (in *installation) gateway(admit func(*http.Request) bool) (address string)
 	return server.Listener.Addr().String()
 }
 
-func TestAnExistingTemporalIsReachedWithMutualTLS(t *testing.T) {
+func TestAnExistingTemporalIsReachedWithMutualTLSAlsoByDirectAgents(t *testing.T) {
 	t.Parallel()
 	in := newInstallation(t)
 	host := in.newHost(in.addNode("gpu", nil))
@@ -95,11 +95,11 @@ func TestAnExistingTemporalIsReachedWithMutualTLS(t *testing.T) {
 	require.NoError(t, err)
 	own := must(cert.ParseCertsPEM(certificate))(t)[0].Raw
 	in.secret("client", map[string]string{"tls.crt": string(certificate), "tls.key": string(key)})
-	address := in.gateway(func(r *http.Request) bool {
+	address := in.relay(func(r *http.Request) bool {
 		return r.TLS.ServerName == "example.com" && len(r.TLS.PeerCertificates) > 0 && bytes.Equal(r.TLS.PeerCertificates[0].Raw, own)
 	})
 
-	in.install("temporal: {address: '" + address + "', tls: {clientSecret: client, caSecret: authority, serverName: example.com}}")
+	in.install("temporal: {address: '"+address+"', tls: {clientSecret: client, caSecret: authority, serverName: example.com}}", "--set=agent.connection=direct")
 
 	in.assertRecovers(host)
 	assert.NotContains(t, in.must("helm", "get", "manifest", in.release, "--namespace", in.Name), "StatefulSet")
@@ -110,7 +110,7 @@ func TestAnExistingTemporalIsReachedWithAnAPIKey(t *testing.T) {
 	in := newInstallation(t)
 	host := in.newHost(in.addNode("gpu", nil))
 	in.secret("key", map[string]string{"apiKey": "open-sesame"})
-	address := in.gateway(func(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer open-sesame" })
+	address := in.relay(func(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer open-sesame" })
 
 	in.install("temporal: {address: '" + address + "', apiKeySecret: key, tls: {caSecret: authority}}")
 
@@ -130,15 +130,14 @@ func TestOptionalValuesReachTheProcesses(t *testing.T) {
 		agent: {allowReboot: true, config: {podResourcesSocket: /run/kubelet.sock, rebootCommand: [absent]}}}`,
 		in.onSharedTemporal(), "--set-file", "policy="+example)
 
-	in.start(in.pods(in.Name, "agent", 1)[0], host)
 	worker := in.start(in.pods(in.Name, "worker", 2)[0], nil)
+	in.start(in.pods(in.Name, "agent", 1)[0], host)
 	assert.YAMLEq(t, string(must(os.ReadFile(example))(t)), string(must(os.ReadFile(worker.local("/etc/gpu-recovery/policy/policy.yaml")))(t)))
 	assert.FileExists(t, worker.local("/etc/gpu-recovery/notifications/slack"))
 	// An agent that may reboot, and has read its configuration, misses only the command.
 	_, err := in.run("gpu-recovery", "plan", node.Name, "--gpu", fakehost.GPU0, "--method", "reboot")
 	assert.ErrorContains(t, err, "the host has no absent")
 
-	worker.serve(in.release + "-worker")
 	assert.Contains(t, must(testenv.Get(in.ctx, "http://"+in.services[in.release+"-worker:8080"]+"/metrics"))(t), "gpu_recovery_policy_valid 1")
 	for token, accepted := range map[string]bool{"a-token-that-is-long-enough-to-be-one": true, "another": false} {
 		request := must(http.NewRequestWithContext(in.ctx, http.MethodPost, "http://"+in.services[in.release+"-worker:8082"]+"/alerts",

@@ -55,7 +55,7 @@ const commandLine = "console=ttyS0 quiet pcie_ports=native fbcon=map:9 net.ifnam
 // Where the guest finds this machine's servers. It can reach nothing else.
 const (
 	apiServerInGuest = "10.0.2.100:6443"
-	temporalInGuest  = "10.0.2.100:7233"
+	gatewayInGuest   = "10.0.2.100:8443"
 )
 
 // bootLine is the first that testdata/init prints.
@@ -68,8 +68,8 @@ type guest struct {
 	shellAddress, monitorAddress string
 }
 
-// bootGuest starts QEMU with the files of share at /mnt. It ends with the site.
-func bootGuest(ctx context.Context, site *testenv.Site, share string) (g *guest, err error) {
+// bootGuest starts QEMU with the files of share at /mnt, and a way to the gateway at that address. It ends with the site.
+func bootGuest(ctx context.Context, site *testenv.Site, share, gateway string) (g *guest, err error) {
 	g = &guest{consolePath: filepath.Join(site.Dir, "console.log")}
 	if g.shellAddress, err = testenv.FreeAddress(ctx); err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func bootGuest(ctx context.Context, site *testenv.Site, share string) (g *guest,
 		"-drive", "if=virtio,format=raw,snapshot=on,file=" + disk,
 		"-serial", "file:" + g.consolePath, "-qmp", "tcp:" + g.monitorAddress + ",server=on,wait=off",
 		"-netdev", "user,id=user,restrict=on,ipv6=off,hostfwd=tcp:" + g.shellAddress + "-:2222" +
-			forward(apiServerInGuest, strings.TrimPrefix(site.Cluster.Config.Host, "https://")) + forward(temporalInGuest, site.Temporal.Address),
+			forward(apiServerInGuest, strings.TrimPrefix(site.Cluster.Config.Host, "https://")) + forward(gatewayInGuest, gateway),
 	})
 	if !*emulate {
 		// QEMU itself falls back to emulation where it cannot open KVM.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
@@ -52,9 +53,11 @@ func newLab(t *testing.T) *lab {
 	kubeconfig, err := l.Cluster.KubeletKubeconfig(ctx, nodeName, apiServerInGuest)
 	require.NoError(t, err)
 	require.NoError(t, os.Rename(kubeconfig, filepath.Join(share, "kubeconfig")))
-	l.guest, err = bootGuest(ctx, l.Site, share)
+	gateway, err := testenv.FreeAddress(ctx)
 	require.NoError(t, err)
-	l.install(t)
+	l.guest, err = bootGuest(ctx, l.Site, share, gateway)
+	require.NoError(t, err)
+	l.install(t, gateway)
 
 	s := &scene{lab: l, t: t, ctx: ctx}
 	defer s.explainFailure()
@@ -77,17 +80,23 @@ func (l *lab) progress(t *testing.T, format string, args ...any) {
 	t.Logf("%4.0fs %s", time.Since(l.began).Seconds(), fmt.Sprintf(format, args...))
 }
 
-// install starts a worker on this machine, and gives the cluster the chart's agent and a device plugin.
-func (l *lab) install(t *testing.T) {
+// install starts a worker with its gateway on this machine, and gives the cluster the chart's agent and a device plugin.
+func (l *lab) install(t *testing.T, gateway string) {
 	objects, err := testenv.RenderChart(t.Context(), l.Name, l.Name, "--show-only=templates/priority.yaml", "--show-only=templates/agent.yaml",
-		"--set=image.tag="+testenv.Version, "--set=temporal.address="+temporalInGuest, "--set=temporal.namespace="+l.Name,
+		"--show-only=templates/gateway.yaml", "--set=image.tag="+testenv.Version, "--set=gateway.address="+gatewayInGuest,
 		"--set=agent.allowReboot=true", "--set=agent.config.driverless={"+driverlessGPU+"}")
 	require.NoError(t, err)
 	require.NoError(t, l.Cluster.CreateAll(t.Context(), objects))
 	_, err = testenv.Create(t.Context(), l.Cluster, devicePlugin(nvidiaPlugin, nvidiaResource, offeredGPUs))
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(l.policyPath, []byte(basePolicy), 0o600))
-	l.worker, err = l.StartWorker(t.Context(), "--policy", l.policyPath)
+	secret, err := l.Cluster.Client.CoreV1().Secrets(l.Name).Get(t.Context(), l.Name+"-gateway", metav1.GetOptions{})
+	require.NoError(t, err)
+	for key, data := range secret.Data {
+		require.NoError(t, os.WriteFile(filepath.Join(l.Dir, key), data, 0o600))
+	}
+	l.worker, err = l.StartWorker(t.Context(), "--policy", l.policyPath, "--gateway-listen", gateway, "--gateway-service-account", l.Name+"/"+l.Name+"-agent",
+		"--gateway-cert", filepath.Join(l.Dir, corev1.TLSCertKey), "--gateway-key", filepath.Join(l.Dir, corev1.TLSPrivateKeyKey))
 	require.NoError(t, err)
 }
 

@@ -2,16 +2,27 @@
 image:
   repository: gpu-recovery
   tag: "" # the chart's appVersion
+  digest: "" # sha256:...; it replaces the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: [] # such as {name: registry}
 
 logLevel: info
+
+# On every object and pod, and in no selector.
+commonLabels: {}
+
+openshift:
+  # No fixed user or group IDs, and a SecurityContextConstraints for the agent. auto asks the cluster.
+  enabled: auto
 
 # Of every pod. Empty makes a class that ranks above workloads and preempts none.
 priorityClassName: ""
 
 # The policy, as a map, or as text with --set-file policy=FILE. Workers reload it without a restart.
 policy:
+policyHook:
+  # A Job validates the policy before an install or upgrade changes anything. It is placed like a worker.
+  enabled: true
 
 # A label selector of the nodes that the workers manage. Empty is all.
 managedNodes: ""
@@ -33,6 +44,7 @@ temporal:
     image:
       repository: temporalio/temporal
       tag: 1.7.0
+      digest: ""
       pullPolicy: IfNotPresent
     # How far back `gpu-recovery history` sees.
     retention: 720h
@@ -41,10 +53,13 @@ temporal:
       className: "" # the cluster's default
     networkPolicy:
       enabled: true
-      # Peers that may reach the API and the Web UI, besides workers and agents. They can reset any GPU.
+      # Peers that may reach the API and the Web UI, besides workers and direct agents. They can reset any GPU.
       allowFrom: []
     resources:
       requests: {cpu: 100m, memory: 512Mi}
+    extraArgs: []
+    extraVolumes: []
+    extraVolumeMounts: []
     podLabels: {}
     podAnnotations: {}
     nodeSelector: {}
@@ -63,23 +78,43 @@ worker:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
   extraEnv: []
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
   podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   affinity: {} # empty prefers nodes without GPUs
   tolerations: [] # added to the product's own
 
+# Workers serve it, and through it an agent can act only for its own node.
+gateway:
+  enabled: true
+  # A Secret with tls.crt and tls.key. Empty makes one, valid for ten years, and keeps it across upgrades.
+  secret: ""
+  # With secret: a ConfigMap with ca.crt. Empty takes ca.crt from the Secret, all of which each agent's kubelet may then read.
+  caConfigMap: ""
+  # HOST:PORT that agents dial, and whose host the certificate names. Empty is the workers' Service.
+  address: ""
+
 agent:
+  # gateway or direct. auto is gateway on a new install, and on an upgrade what the agents use now.
+  connection: auto
   allowReboot: false
   # The agent's configuration file; see docs/hardware.md. A change restarts the agents.
   config: {}
   # A stopping agent sees a running reset through, for up to an hour. An idle one exits at once.
   terminationGracePeriodSeconds: 3660
+  # With OnDelete, an agent changes only when you delete its pod.
+  updateStrategy: RollingUpdate
   maxUnavailable: 10%
   # No memory limit: vendors' tools run in this container, and must not be killed in mid-reset.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   extraEnv: []
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
   podLabels: {}
   podAnnotations: {}
   # Empty is every Linux node. Narrow it by a label that stays when a GPU falls off the bus.
@@ -94,3 +129,13 @@ metrics:
   podMonitor:
     enabled: false
     labels: {}
+  # The alerts. This needs the Prometheus Operator too.
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar looks for.
+  dashboard:
+    enabled: false
+    namespace: "" # the release's
+    labels: {}
+    annotations: {}

@@ -1,14 +1,26 @@
 # Generated from the chart by `make kustomize`. DO NOT EDIT.
 ---
+# It is bound to no role. Its tokens only tell the gateway which node an agent is on.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-recovery-agent
+  namespace: "gpu-recovery"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
+automountServiceAccountToken: false
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: gpu-recovery-agent
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 data:
   config.yaml: |
     {}
@@ -19,9 +31,9 @@ metadata:
   name: gpu-recovery-agent
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   selector:
     matchLabels:
@@ -37,18 +49,20 @@ spec:
         app.kubernetes.io/component: agent
         app.kubernetes.io/instance: gpu-recovery
         app.kubernetes.io/name: gpu-recovery
+        gpu-recovery/connection: direct
         gpu-recovery/exempt: "true"
       annotations:
         checksum/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
         prometheus.io/port: "8081"
         prometheus.io/scrape: "true"
     spec:
+      serviceAccountName: gpu-recovery-agent
       automountServiceAccountToken: false
       # systemctl talks only to a systemd in its own PID namespace.
       hostPID: true
       terminationGracePeriodSeconds: 3660
-      priorityClassName: gpu-recovery
       enableServiceLinks: false
+      priorityClassName: gpu-recovery
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

@@ -6,18 +6,18 @@ metadata:
   name: gpu-recovery-worker
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: worker
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpu-recovery-worker
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: worker
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 rules:
   # Taints, holds, the cordon, paused labels and the record that undoes them.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -42,9 +42,9 @@ kind: ClusterRoleBinding
 metadata:
   name: gpu-recovery-worker
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: worker
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-recovery-worker}
 subjects:
   - {kind: ServiceAccount, name: gpu-recovery-worker, namespace: "gpu-recovery"}

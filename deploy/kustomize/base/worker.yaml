@@ -6,9 +6,9 @@ metadata:
   name: gpu-recovery-worker
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: worker
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   maxUnavailable: 1
   # Workers are not ready while Temporal is down, which should not hold up a node's maintenance.
@@ -25,9 +25,9 @@ metadata:
   name: gpu-recovery-policy
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 data:
   policy.yaml: '{}'
 ---
@@ -37,9 +37,9 @@ metadata:
   name: gpu-recovery-worker
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: worker
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   selector:
     app.kubernetes.io/name: gpu-recovery
@@ -54,9 +54,9 @@ metadata:
   name: gpu-recovery-worker
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: worker
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   replicas: 2
   selector:
@@ -78,8 +78,8 @@ spec:
         prometheus.io/scrape: "true"
     spec:
       serviceAccountName: gpu-recovery-worker
-      priorityClassName: gpu-recovery
       enableServiceLinks: false
+      priorityClassName: gpu-recovery
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

@@ -7,9 +7,9 @@ metadata:
   name: gpu-recovery-temporal
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: temporal
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   podSelector:
     matchLabels:
@@ -24,8 +24,15 @@ spec:
             matchLabels:
               app.kubernetes.io/name: gpu-recovery
               app.kubernetes.io/instance: "gpu-recovery"
+              app.kubernetes.io/component: worker
+        # Each agent is admitted until it goes through the gateway. Those of earlier releases lack the label.
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpu-recovery
+              app.kubernetes.io/instance: "gpu-recovery"
+              app.kubernetes.io/component: agent
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [worker, agent]}
+              - {key: gpu-recovery/connection, operator: NotIn, values: [gateway]}
 ---
 apiVersion: v1
 kind: Service
@@ -33,9 +40,9 @@ metadata:
   name: gpu-recovery-temporal
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: temporal
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   selector:
     app.kubernetes.io/name: gpu-recovery
@@ -51,9 +58,9 @@ metadata:
   name: gpu-recovery-temporal
   namespace: "gpu-recovery"
   labels:
-    app.kubernetes.io/name: gpu-recovery
-    app.kubernetes.io/instance: "gpu-recovery"
     app.kubernetes.io/component: temporal
+    app.kubernetes.io/instance: gpu-recovery
+    app.kubernetes.io/name: gpu-recovery
 spec:
   # SQLite has one writer.
   replicas: 1
@@ -72,8 +79,8 @@ spec:
         gpu-recovery/exempt: "true"
     spec:
       automountServiceAccountToken: false
-      priorityClassName: gpu-recovery
       enableServiceLinks: false
+      priorityClassName: gpu-recovery
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -111,6 +118,8 @@ spec:
             - --namespace=default
             - --db-filename=/var/lib/temporal/temporal.db
             - --log-format=json
+            # Each agent holds two polls, and the server's own limit of 1,200 would lock agents out at about 590 nodes.
+            - --dynamic-config-value=frontend.namespaceCount=4096
           ports:
             - {name: grpc, containerPort: 7233}
             - {name: ui, containerPort: 8233}

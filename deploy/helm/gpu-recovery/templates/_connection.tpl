@@ -1,4 +1,4 @@
-{{/* How workers and agents reach Temporal: by its standard settings. */}}
+{{/* How workers and direct agents reach Temporal: by its standard settings. */}}
 {{- define "gpu-recovery.temporalEnv" -}}
 {{- $t := .Values.temporal -}}
 {{- $secure := or $t.tls.enabled $t.tls.clientSecret $t.tls.caSecret $t.tls.serverName $t.apiKeySecret -}}

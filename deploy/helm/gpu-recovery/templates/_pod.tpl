@@ -1,8 +1,8 @@
-{{/* Takes root, component, values, and perhaps metricsPort and annotations. The product's labels win over the user's. */}}
+{{/* Takes root, component, values, and perhaps metricsPort, labels and annotations. The product's labels win over the user's. */}}
 {{- define "gpu-recovery.podMetadata" -}}
 {{- $labels := include "gpu-recovery.labels" (list .root .component) | fromYaml -}}
 labels:
-  {{- merge $labels (dict "gpu-recovery/exempt" "true") .values.podLabels | toYaml | nindent 2 }}
+  {{- merge $labels (dict "gpu-recovery/exempt" "true") (default dict .labels) .values.podLabels (default dict .root.Values.commonLabels) | toYaml | nindent 2 }}
 {{- $annotations := merge dict (default dict .annotations) .values.podAnnotations }}
 {{- if and .metricsPort .root.Values.metrics.annotations }}
 {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" .metricsPort) }}
@@ -13,10 +13,12 @@ annotations:
 {{- end }}
 {{- end }}
 
-{{/* Takes root, values, and perhaps onGPUNodes. */}}
+{{/* Takes root, values, and perhaps onGPUNodes and isHook. A hook runs before the chart's own priority class exists. */}}
 {{- define "gpu-recovery.placement" -}}
-priorityClassName: {{ default (include "gpu-recovery.name" .root) .root.Values.priorityClassName }}
 enableServiceLinks: false
+{{- if or .root.Values.priorityClassName (not .isHook) }}
+priorityClassName: {{ default (include "gpu-recovery.name" .root) .root.Values.priorityClassName }}
+{{- end }}
 {{- with .root.Values.imagePullSecrets }}
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
@@ -57,13 +59,15 @@ affinity:
 {{- end }}
 {{- end }}
 
-{{/* With the next, what the Pod Security Standard "restricted" asks for. Takes a user ID. */}}
+{{/* With the next, what the Pod Security Standard "restricted" asks for. Takes (list $ USER_ID). OpenShift assigns its own IDs. */}}
 {{- define "gpu-recovery.restrictedPod" -}}
 securityContext:
   runAsNonRoot: true
-  runAsUser: {{ . }}
-  runAsGroup: {{ . }}
-  fsGroup: {{ . }}
+  {{- if not (include "gpu-recovery.onOpenShift" (first .)) }}
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 

@@ -1,6 +1,15 @@
 {{- $agent := list . "agent" -}}
 {{- $values := .Values.agent -}}
 {{- $config := toYaml $values.config -}}
+{{- $connection := include "gpu-recovery.agentConnection" . -}}
+{{- $direct := eq $connection "direct" -}}
+# It is bound to no role. Its tokens only tell the gateway which node an agent is on.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpu-recovery.metadata" $agent | nindent 2 }}
+automountServiceAccountToken: false
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -18,13 +27,18 @@ spec:
     matchLabels:
       {{- include "gpu-recovery.labels" $agent | nindent 6 }}
   updateStrategy:
+    {{- if eq (toString $values.updateStrategy) "OnDelete" }}
+    type: OnDelete
+    {{- end }}
     rollingUpdate:
       maxUnavailable: {{ $values.maxUnavailable }}
   template:
     metadata:
       {{- $restart := dict "checksum/config" (sha256sum $config) }}
-      {{- include "gpu-recovery.podMetadata" (dict "root" . "component" "agent" "values" $values "metricsPort" "8081" "annotations" $restart) | nindent 6 }}
+      {{- $labels := dict "gpu-recovery/connection" $connection }}
+      {{- include "gpu-recovery.podMetadata" (dict "root" . "component" "agent" "values" $values "metricsPort" "8081" "labels" $labels "annotations" $restart) | nindent 6 }}
     spec:
+      serviceAccountName: {{ include "gpu-recovery.name" . }}-agent
       automountServiceAccountToken: false
       # systemctl talks only to a systemd in its own PID namespace.
       hostPID: true
@@ -43,11 +57,19 @@ spec:
             {{- if $values.allowReboot }}
             - --allow-reboot
             {{- end }}
+            {{- if not $direct }}
+            - {{ printf "--gateway=%s" (include "gpu-recovery.gatewayAddress" .) | quote }}
+            - --token-file=/etc/gpu-recovery/gateway/token
+            - --gateway-ca=/etc/gpu-recovery/gateway/ca.crt
+            {{- end }}
+            {{- with $values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- if $direct }}
             {{- include "gpu-recovery.temporalEnv" . | nindent 12 }}
+            {{- end }}
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -72,7 +94,12 @@ spec:
             # The journal, which outlives the pod and a reboot.
             - {name: journal, mountPath: /host/var/lib/gpu-recovery}
             - {name: config, mountPath: /etc/gpu-recovery/agent, readOnly: true}
+            {{- if $direct }}
             {{- with include "gpu-recovery.temporalMount" . }}{{ nindent 12 . }}{{ end }}
+            {{- else }}
+            - {name: gateway, mountPath: /etc/gpu-recovery/gateway, readOnly: true}
+            {{- end }}
+            {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
@@ -82,4 +109,9 @@ spec:
           hostPath: {path: /var/lib/gpu-recovery, type: DirectoryOrCreate}
         - name: config
           configMap: {name: {{ include "gpu-recovery.name" . }}-agent}
+        {{- if $direct }}
         {{- with include "gpu-recovery.temporalVolume" . }}{{ nindent 8 . }}{{ end }}
+        {{- else }}
+        {{- include "gpu-recovery.agentGatewayVolume" . | nindent 8 }}
+        {{- end }}
+        {{- with $values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -4,7 +4,7 @@ kind: PriorityClass
 metadata:
   name: {{ include "gpu-recovery.name" . }}
   labels:
-    {{- include "gpu-recovery.labels" (list . "priority") | nindent 4 }}
+    {{- include "gpu-recovery.allLabels" (list . "priority") | nindent 4 }}
 description: No workload displaces gpu-recovery, and installing it displaces no workload.
 value: 1000000000
 preemptionPolicy: Never

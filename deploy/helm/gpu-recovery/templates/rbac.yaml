@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: {{ $name }}-worker
   labels:
-    {{- include "gpu-recovery.labels" (list . "worker") | nindent 4 }}
+    {{- include "gpu-recovery.allLabels" (list . "worker") | nindent 4 }}
 rules:
   # Taints, holds, the cordon, paused labels and the record that undoes them.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -49,7 +49,7 @@ kind: ClusterRoleBinding
 metadata:
   name: {{ $name }}-worker
   labels:
-    {{- include "gpu-recovery.labels" (list . "worker") | nindent 4 }}
+    {{- include "gpu-recovery.allLabels" (list . "worker") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-worker}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-worker, namespace: {{ quote .Release.Namespace }}}
@@ -71,7 +71,7 @@ metadata:
   name: {{ $name }}-{{ .name }}
   namespace: {{ quote .namespace }}
   labels:
-    {{- include "gpu-recovery.labels" (list $ "worker") | nindent 4 }}
+    {{- include "gpu-recovery.allLabels" (list $ "worker") | nindent 4 }}
 rules:
   {{- .rules | toYaml | nindent 2 }}
 ---
@@ -81,7 +81,7 @@ metadata:
   name: {{ $name }}-{{ .name }}
   namespace: {{ quote .namespace }}
   labels:
-    {{- include "gpu-recovery.labels" (list $ "worker") | nindent 4 }}
+    {{- include "gpu-recovery.allLabels" (list $ "worker") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-{{ .name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-worker, namespace: {{ quote $.Release.Namespace }}}

@@ -18,11 +18,10 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "gpu-recovery.placement" (dict "root" . "values" $values) | nindent 6 }}
-      {{- include "gpu-recovery.restrictedPod" 1000 | nindent 6 }}
+      {{- include "gpu-recovery.restrictedPod" (list . 1000) | nindent 6 }}
       containers:
         - name: temporal
-          image: {{ printf "%s:%s" $values.image.repository $values.image.tag | quote }}
-          imagePullPolicy: {{ $values.image.pullPolicy }}
+          {{- include "gpu-recovery.imageOf" $values.image | nindent 10 }}
           args:
             - server
             - start-dev
@@ -32,6 +31,9 @@ spec:
             - --namespace={{ .Values.temporal.namespace }}
             - --db-filename=/var/lib/temporal/temporal.db
             - --log-format=json
+            # Each agent holds two polls, and the server's own limit of 1,200 would lock agents out at about 590 nodes.
+            - --dynamic-config-value=frontend.namespaceCount=4096
+            {{- with $values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: grpc, containerPort: 7233}
             - {name: ui, containerPort: 8233}
@@ -60,9 +62,11 @@ spec:
             - {name: data, mountPath: /var/lib/temporal}
             # SQLite's temporary files.
             - {name: tmp, mountPath: /tmp}
+            {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: tmp
           emptyDir: {}
+        {{- with $values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim
@@ -102,7 +106,16 @@ spec:
     - ports: [{port: 7233}]
       from:
         - podSelector:
-            {{- include "gpu-recovery.daemons" . | nindent 12 }}
+            matchLabels:
+              {{- include "gpu-recovery.labels" (list . "worker") | nindent 14 }}
+        {{- if include "gpu-recovery.mayHaveDirectAgents" . }}
+        # Each agent is admitted until it goes through the gateway. Those of earlier releases lack the label.
+        - podSelector:
+            matchLabels:
+              {{- include "gpu-recovery.labels" (list . "agent") | nindent 14 }}
+            matchExpressions:
+              - {key: gpu-recovery/connection, operator: NotIn, values: [gateway]}
+        {{- end }}
     {{- with $values.networkPolicy.allowFrom }}
     - ports: [{port: 7233}, {port: 8233}]
       from:

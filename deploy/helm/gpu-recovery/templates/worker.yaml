@@ -1,6 +1,7 @@
 {{- $name := include "gpu-recovery.name" . -}}
 {{- $worker := list . "worker" -}}
 {{- $values := .Values.worker -}}
+{{- $gateway := include "gpu-recovery.gatewaySecret" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -33,7 +34,7 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "gpu-recovery.labels" $worker | nindent 14 }}
-      {{- include "gpu-recovery.restrictedPod" 65532 | nindent 6 }}
+      {{- include "gpu-recovery.restrictedPod" (list . 65532) | nindent 6 }}
       containers:
         - name: worker
           {{- include "gpu-recovery.image" . | nindent 10 }}
@@ -52,6 +53,13 @@ spec:
             - --alerts-listen=:8082
             - --alerts-token-file=/etc/gpu-recovery/alerts/token
             {{- end }}
+            {{- if $gateway }}
+            - --gateway-listen=:8443
+            - --gateway-cert=/etc/gpu-recovery/gateway/tls.crt
+            - --gateway-key=/etc/gpu-recovery/gateway/tls.key
+            - --gateway-service-account={{ .Release.Namespace }}/{{ $name }}-agent
+            {{- end }}
+            {{- with $values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             {{- include "gpu-recovery.temporalEnv" . | nindent 12 }}
             {{- with $values.extraEnv }}
@@ -61,6 +69,9 @@ spec:
             - {name: metrics, containerPort: 8080}
             {{- if $values.alertsTokenSecret }}
             - {name: alerts, containerPort: 8082}
+            {{- end }}
+            {{- if $gateway }}
+            - {name: gateway, containerPort: 8443}
             {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -82,6 +93,10 @@ spec:
             - {name: alerts, mountPath: /etc/gpu-recovery/alerts, readOnly: true}
             {{- end }}
             {{- with include "gpu-recovery.temporalMount" . }}{{ nindent 12 . }}{{ end }}
+            {{- if $gateway }}
+            - {name: gateway, mountPath: /etc/gpu-recovery/gateway, readOnly: true}
+            {{- end }}
+            {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: policy
           configMap: {name: {{ $name }}-policy}
@@ -104,6 +119,16 @@ spec:
                   items: [{key: token, path: token}]
         {{- end }}
         {{- with include "gpu-recovery.temporalVolume" . }}{{ nindent 8 . }}{{ end }}
+        {{- with $gateway }}
+        - name: gateway
+          projected:
+            defaultMode: 288 # 0440
+            sources:
+              - secret:
+                  name: {{ quote . }}
+                  items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+        {{- end }}
+        {{- with $values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -128,4 +153,7 @@ spec:
     - {name: metrics, port: 8080, targetPort: metrics}
     {{- if $values.alertsTokenSecret }}
     - {name: alerts, port: 8082, targetPort: alerts}
+    {{- end }}
+    {{- if $gateway }}
+    - {name: gateway, port: 8443, targetPort: gateway}
     {{- end }}
