@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,15 +22,15 @@ func standingFaults(p *policy.Policy, fleet Fleet) (findings []contract.Finding)
 		if len(standing) == 0 {
 			continue
 		}
-		orders, decisions := decide(p, node, standing, fleet.Now)
-		for i, order := range orders {
-			findings = append(findings, orderFinding(p, fleet.InForce, node, order, i == 0))
+		view := contract.FaultView{
+			NodeUID: node.UID, OptedOut: triggers.IsOptedOut(node), Quarantine: marks.ReadQuarantine(node),
+			Standing: standing, Rules: triage.Match(p, triage.Triggers(standing)),
 		}
-		for _, d := range decisions {
-			if d.Action == triage.NoGPU {
-				findings = append(findings, faultFinding(node, "Give the rule gpus: [all].", "%s names no GPU, so rule %s would do nothing", nameOf(d.Fault), d.Rule))
-			}
-		}
+		pool := p.PoolOf(node.Labels).Name
+		triage.SetAside(&view, func(rule string) bool { return p.IsShadow(pool, rule) })
+		active, shadowed := new(triage.State).Divide(nil, view, fleet.Now)
+		findings = append(findings, decide(p, fleet, node, active.View)...)
+		findings = append(findings, decide(p, fleet, node, shadowed.View)...)
 	}
 	findings = contract.MergeFindings(findings)
 	for i := range findings {
@@ -41,19 +40,20 @@ func standingFaults(p *policy.Policy, fleet Fleet) (findings []contract.Finding)
 }
 
 // decide is the triage of a node's fault workflow that knows of no earlier fault.
-func decide(p *policy.Policy, node *corev1.Node, standing []contract.Fault, now time.Time) (orders []*contract.FaultOrder, decisions []triage.Decision) {
-	view := contract.FaultView{
-		NodeUID: node.UID, OptedOut: triggers.IsOptedOut(node), Quarantine: marks.ReadQuarantine(node),
-		Standing: standing, Rules: triage.Match(p, triage.Triggers(standing)),
-	}
+func decide(p *policy.Policy, fleet Fleet, node *corev1.Node, view contract.FaultView) (findings []contract.Finding) {
 	state := triage.State{Node: node.Name}
-	decisions = state.Take(nil, view, now)
-	for {
-		order, more := state.Plan(view, nil, now)
-		if decisions = append(decisions, more...); order == nil {
-			return orders, decisions
+	state.Take(nil, view, fleet.Now)
+	for first := true; ; first = false {
+		order, decisions := state.Plan(view, nil, fleet.Now)
+		for _, d := range decisions {
+			if d.Action == triage.NoGPU {
+				findings = append(findings, faultFinding(node, "Give the rule gpus: [all].", "%s names no GPU, so rule %s would do nothing", nameOf(d.Fault), d.Rule))
+			}
 		}
-		orders = append(orders, order)
+		if order == nil {
+			return findings
+		}
+		findings = append(findings, orderFinding(p, fleet.InForce, node, order, first))
 	}
 }
 

@@ -133,3 +133,10 @@ func TestTheFindingsOfALargeFleetFitInAPayload(t *testing.T) {
 	last := result.Findings[len(result.Findings)-1]
 	assert.Equal(t, 5000, len(last.Nodes)+last.MoreNodes)
 }
+
+func TestAHeavierRuleInShadowModeHoldsNoRecoveryBack(t *testing.T) {
+	file := strings.Replace(faultRules, "name: burnt,", "name: burnt, mode: shadow,", 1)
+
+	assert.Contains(t, found(t, file, contract.CheckFaults, Fleet{Nodes: []*corev1.Node{node("a", "", "Hang", "Burnt")}}),
+		"warning [a] the condition Hang=True stands, and rule hang would start a recovery at once")
+}

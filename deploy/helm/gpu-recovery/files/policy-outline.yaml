@@ -13,7 +13,7 @@ policy.defaults.repeatOffender: {keys: ["action", "per", "recoveries"], required
 policy.defaults.repeatOffender.action: {choices: ["notify", "quarantine"]}
 policy.defaults.validation: {keys: ["args", "command", "image", "namespace", "resourceClaimTemplate", "resources", "runAsRoot", "runtimeClassName", "timeout"], required: ["image"]}
 policy.notifications: {keys: ["events", "format", "url", "urlFile"], required: []}
-policy.notifications.events: {choices: ["stalled", "awaitingApproval", "quarantined", "recovered", "breakerTripped", "failed", "repeat-offender", "handed-over"]}
+policy.notifications.events: {choices: ["stalled", "awaitingApproval", "quarantined", "recovered", "breakerTripped", "failed", "repeat-offender", "handed-over", "shadow"]}
 policy.notifications.format: {choices: ["slack", "json"]}
 policy.pools: {keys: ["breaker", "handOver", "maxConcurrent", "maxUnavailable", "mode", "name", "selector", "windows"], required: ["name"]}
 policy.pools.breaker: {keys: ["failures", "nodes", "per"], required: []}
