@@ -3,7 +3,9 @@ package bench
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -21,9 +23,12 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/temporalx/gateway"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
+
+var direct = flag.Bool("direct", false, "has the row agents poll Temporal itself, and not the gateway")
 
 // manyAgents has a crowd of agents poll a production Temporal: first with its poller limit raised, then with the default.
 func manyAgents(t *testing.T) []figure {
@@ -41,8 +46,7 @@ func manyAgents(t *testing.T) []figure {
 	if *shrink > 1 {
 		l.Settings = []string{fmt.Sprint("TEMPORAL_POLLER_LIMIT=", defaultLimit)}
 	}
-	l.startWorker()
-	agent := l.startAgent(node)
+	agent := c.startDaemons(node)
 	alone := l.secondsToServe(agent, node)
 	doctor, err := l.Run(l.ctx, l.Binary, "doctor", node)
 	require.NoError(t, err)
@@ -107,10 +111,46 @@ func (l *lab) secondsToRefusal(agent *testenv.Daemon) (seconds float64) {
 // crowd is many agents in this process. They poll as real ones do, and get no task.
 type crowd struct {
 	*lab
+	way    *testenv.Gateway
+	worker *testenv.Daemon
+
 	requests, openPolls, failedPolls atomic.Int64
 }
 
 func (*crowd) node(i int) string { return fmt.Sprint("crowd-", i) }
+
+// startDaemons starts the worker, and returns the one real agent.
+func (c *crowd) startDaemons(node string) *testenv.Daemon {
+	var err error
+	c.way, err = c.NewGateway(c.ctx)
+	require.NoError(c.t, err)
+	c.worker, err = c.StartWorker(c.ctx, c.way.WorkerFlags()...)
+	require.NoError(c.t, err)
+	start := c.way.StartAgent
+	if *direct {
+		start = c.StartAgent
+	}
+	agent, err := start(c.ctx, node, c.hosts[node].Root())
+	require.NoError(c.t, err)
+	return agent
+}
+
+func (c *crowd) dial(node string) (client.Client, error) {
+	options := c.Temporal.ClientOptions(c.Name)
+	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
+	if !*direct {
+		token, err := c.way.TokenFile(c.ctx, node)
+		if err != nil {
+			return nil, err
+		}
+		route := gateway.Route{Address: c.way.Address, TokenFile: token, CAFile: c.way.CAFile}
+		if options, err = route.Options(slog.New(slog.DiscardHandler)); err != nil {
+			return nil, err
+		}
+	}
+	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, grpc.WithChainUnaryInterceptor(c.count))
+	return client.NewLazyClient(options)
+}
 
 func (c *crowd) join(count int) {
 	clients, workers := make([]client.Client, count), make([]sdkworker.Worker, count)
@@ -123,10 +163,7 @@ func (c *crowd) join(count int) {
 		}
 	})
 	c.inParallel(count, func(i int) (err error) {
-		options := c.Temporal.ClientOptions(c.Name)
-		options.Identity, options.ConnectionOptions.GrpcCompression = c.node(i), &client.GrpcCompressionNone{}
-		options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(c.count)}
-		if clients[i], err = client.NewLazyClient(options); err != nil {
+		if clients[i], err = c.dial(c.node(i)); err != nil {
 			return err
 		}
 		return testenv.Await(c.ctx, c.node(i)+" to start", func(context.Context) error {
@@ -176,13 +213,16 @@ func (c *crowd) isRefused(ctx context.Context) error {
 func (c *crowd) idle(lasts time.Duration) []figure {
 	server := &testenv.Daemon{Process: c.Temporal.Server}
 	requests, failed, serverBefore, databaseBefore := c.requests.Load(), c.failedPolls.Load(), c.usageOf(server), c.databaseUsage()
+	workerBefore := c.usageOf(c.worker)
 	time.Sleep(lasts)
-	serverAfter, databaseAfter := c.usageOf(server), c.databaseUsage()
+	serverAfter, databaseAfter, workerAfter := c.usageOf(server), c.databaseUsage(), c.usageOf(c.worker)
 	return []figure{
 		plain("Temporal's resident memory", serverAfter.resident, "MiB"),
 		plain(fmt.Sprintf("Temporal's share of a core, over %s", lasts), 100*(serverAfter.cpuSeconds-serverBefore.cpuSeconds)/lasts.Seconds(), "%"),
 		plain("PostgreSQL's proportional memory", databaseAfter.resident, "MiB"),
 		plain("PostgreSQL's share of a core", 100*(databaseAfter.cpuSeconds-databaseBefore.cpuSeconds)/lasts.Seconds(), "%"),
+		plain("the worker's resident memory", workerAfter.resident, "MiB"),
+		plain("the worker's share of a core", 100*(workerAfter.cpuSeconds-workerBefore.cpuSeconds)/lasts.Seconds(), "%"),
 		plain("agents' requests a second", float64(c.requests.Load()-requests)/lasts.Seconds(), ""),
 		atMost("polls that failed meanwhile", float64(c.failedPolls.Load()-failed), 0),
 	}
