@@ -105,8 +105,8 @@ func TestAnUninstallInMidRecoveryLeavesNoMarkAfterCleanup(t *testing.T) {
 	assert.Contains(t, in.must("gpu-recovery", args...), "No node carries a mark")
 }
 
+// Not parallel: another test's worker would sweep these notices, which no record explains.
 func TestCleanupTakesBackTheNoticesAndSteeringOfItsNodes(t *testing.T) {
-	t.Parallel()
 	in := newInstallation(t)
 	covered, other := in.addNode("covered", nil), in.addNode("other", nil)
 	must(testenv.Edit(in.ctx, in.Cluster, covered, func(n *corev1.Node) { marks.Steer(n, contract.RolloutID{}) }))(t)

@@ -156,15 +156,11 @@ func (c *container) environment() []string {
 }
 
 func (c *container) value(variable corev1.EnvVar) string {
-	switch from := variable.ValueFrom; {
-	case from == nil:
+	if variable.ValueFrom == nil {
 		return variable.Value
-	case from.SecretKeyRef != nil:
-		return string(c.secretData(from.SecretKeyRef.Name)[from.SecretKeyRef.Key])
-	default:
-		require.Equal(c.t, "spec.nodeName", from.FieldRef.FieldPath)
-		return c.pod.Spec.NodeName
 	}
+	require.Equal(c.t, "spec.nodeName", variable.ValueFrom.FieldRef.FieldPath)
+	return c.pod.Spec.NodeName
 }
 
 func (c *container) localArgs(args []string) []string {

@@ -56,6 +56,7 @@ func TestOneHelmInstallIsEnoughForARecovery(t *testing.T) {
 	temporal.serve(in.release + "-temporal")
 	in.temporal = temporal.address("grpc")
 	in.assertRecovers(host)
+	assert.Contains(t, in.must("gpu-recovery", "doctor", in.Name+"-gpu"), "limit is taken to be 4096")
 	_, drained := in.Cluster.Kubelet.GoneAt(&temporal.pod)
 	assert.False(t, drained)
 	assert.Contains(t, must(testenv.Get(in.ctx, "http://"+in.services[in.release+"-temporal:8233"]))(t), "<html")

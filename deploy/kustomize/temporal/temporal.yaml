@@ -118,7 +118,6 @@ spec:
             - --namespace=default
             - --db-filename=/var/lib/temporal/temporal.db
             - --log-format=json
-            # Each agent holds two polls, and the server's own limit of 1,200 would lock agents out at about 590 nodes.
             - --dynamic-config-value=frontend.namespaceCount=4096
           ports:
             - {name: grpc, containerPort: 7233}

@@ -27,15 +27,14 @@
 - name: TEMPORAL_TLS_SERVER_NAME
   value: {{ quote . }}
 {{- end }}
-{{- with $t.apiKeySecret }}
-- name: TEMPORAL_API_KEY
-  valueFrom:
-    secretKeyRef: {name: {{ quote . }}, key: apiKey}
+{{- if $t.apiKeySecret }}
+- name: TEMPORAL_API_KEY_FILE
+  value: /etc/gpu-recovery/temporal/apiKey
 {{- end }}
 {{- end }}
 
 {{- define "gpu-recovery.temporalMount" -}}
-{{- if or .Values.temporal.tls.clientSecret .Values.temporal.tls.caSecret -}}
+{{- if or .Values.temporal.tls.clientSecret .Values.temporal.tls.caSecret .Values.temporal.apiKeySecret -}}
 - {name: temporal, mountPath: /etc/gpu-recovery/temporal, readOnly: true}
 {{- end }}
 {{- end }}
@@ -56,5 +55,13 @@
           name: {{ quote . }}
           items: [{key: ca.crt, path: ca.crt}]
       {{- end }}
+      {{- with .Values.temporal.apiKeySecret }}
+      - secret:
+          name: {{ quote . }}
+          items: [{key: apiKey, path: apiKey}]
+      {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Of the chart's own Temporal. Each agent holds two polls, so the server's default of 1,200 would lock agents out at about 590 nodes. */}}
+{{- define "gpu-recovery.pollerLimit" -}}4096{{- end }}

@@ -31,8 +31,7 @@ spec:
             - --namespace={{ .Values.temporal.namespace }}
             - --db-filename=/var/lib/temporal/temporal.db
             - --log-format=json
-            # Each agent holds two polls, and the server's own limit of 1,200 would lock agents out at about 590 nodes.
-            - --dynamic-config-value=frontend.namespaceCount=4096
+            - --dynamic-config-value=frontend.namespaceCount={{ include "gpu-recovery.pollerLimit" . }}
             {{- with $values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: grpc, containerPort: 7233}

@@ -62,6 +62,11 @@ spec:
             {{- with $values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             {{- include "gpu-recovery.temporalEnv" . | nindent 12 }}
+            {{- $overridden := false }}
+            {{- range $values.extraEnv }}{{ $overridden = or $overridden (eq (toString .name) "TEMPORAL_POLLER_LIMIT") }}{{ end }}
+            {{- if not (or .Values.temporal.address $overridden) }}
+            - {name: TEMPORAL_POLLER_LIMIT, value: {{ include "gpu-recovery.pollerLimit" . | quote }}}
+            {{- end }}
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
