@@ -47,7 +47,7 @@ func workerCommand(version string) *cobra.Command {
 			}
 			return p.run(cmd.Context(), 2*workerStopTimeout, fx.Module("worker",
 				fx.Supply(flags),
-				fx.Provide(openPolicy, newKube, newCluster, newSend),
+				fx.Provide(openPolicy, newKube, newCluster, newTakeover, newSend),
 				fx.Invoke(watchPolicy, pollWorkflows, runSweeper, sweepSteering, watchRejoins, watchHandOvers, keepDesk, keepPools),
 				fx.Invoke(watchCluster, serveAlerts, serveGateway, exportFleetMetrics),
 			))
@@ -84,8 +84,9 @@ func newCluster(k *kube.Client, store *policy.Store, t *temporal) *activities.Cl
 	return &activities.Cluster{Kube: k, Policy: store, Temporal: t.Client, Clock: clock.RealClock{}, Log: t.log, Search: search}
 }
 
-func pollWorkflows(t *temporal, cluster *activities.Cluster) {
+func pollWorkflows(t *temporal, cluster *activities.Cluster, takeover *temporalx.Takeover) {
 	options := worker.Options{
+		Identity:          takeover.Identity,
 		WorkerStopTimeout: workerStopTimeout,
 		Interceptors:      workflows.Interceptors(),
 		// Activities here mostly sleep on an informer, and each recovery has two or three.
@@ -93,7 +94,7 @@ func pollWorkflows(t *temporal, cluster *activities.Cluster) {
 		MaxConcurrentActivityTaskPollers:   8,
 		MaxConcurrentWorkflowTaskPollers:   8,
 	}
-	t.poll(api.TaskQueue, options, &temporalx.Interceptor{APIServerReady: cluster.Kube.ServerReady}, func(ctx context.Context, w worker.Worker) {
+	t.poll(api.TaskQueue, options, &temporalx.Interceptor{APIServerReady: cluster.Kube.ServerReady, Takeover: takeover}, func(ctx context.Context, w worker.Worker) {
 		workflows.Register(w)
 		w.RegisterActivity(cluster)
 		_, _ = cluster.Search.Usable(ctx) // registers them; it fails only when the worker stops

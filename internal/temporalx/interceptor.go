@@ -3,38 +3,37 @@ package temporalx
 import (
 	"context"
 	"errors"
-	"time"
 
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
-	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/blocker"
 )
 
 // A step that has failed this often is shown as a blocker.
 const attemptWorthReporting = 3
 
-var errWorkerStopping = errors.New("the worker is stopping; another takes this step over")
+var errWorkerStopping = retryAtOnce("WorkerStopping", "the worker is stopping; another takes this step over")
 
 // Interceptor gives every activity a heartbeat, ends its wait when the worker
 // stops, and reports it to its recovery when it keeps failing.
 type Interceptor struct {
 	interceptor.WorkerInterceptorBase
-	// APIServerReady is nil in an agent.
+	// APIServerReady and Takeover are nil in an agent.
 	APIServerReady func(context.Context) error
+	Takeover       *Takeover
 }
 
 // InterceptActivity implements interceptor.WorkerInterceptor.
 func (i *Interceptor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
-	return &activityInterceptor{interceptor.ActivityInboundInterceptorBase{Next: next}, i.APIServerReady}
+	return &activityInterceptor{interceptor.ActivityInboundInterceptorBase{Next: next}, i}
 }
 
 type activityInterceptor struct {
 	interceptor.ActivityInboundInterceptorBase
-	apiServerReady func(context.Context) error
+	*Interceptor
 }
 
 func (a *activityInterceptor) ExecuteActivity(outer context.Context, in *interceptor.ExecuteActivityInput) (any, error) {
@@ -42,23 +41,20 @@ func (a *activityInterceptor) ExecuteActivity(outer context.Context, in *interce
 	if info.IsLocalActivity {
 		return a.Next.ExecuteActivity(outer, in)
 	}
-	ctx, cancel := context.WithCancelCause(outer)
+	ctx, heart := newHeart(outer)
+	if heart.quiet() && a.Takeover != nil {
+		defer a.Takeover.hold(info)()
+	}
+	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopBeating()
+	go heart.beat(beating)
+	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	done := make(chan struct{})
-	defer close(done)
 	go func() {
-		ticker, stopping := time.NewTicker(max(contract.HeartbeatEvery, info.HeartbeatTimeout/4)), activity.GetWorkerStopChannel(outer)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-stopping:
-				stopping = nil
-				cancel(errWorkerStopping)
-			case <-ticker.C:
-				activity.RecordHeartbeat(outer)
-			}
+		select {
+		case <-ctx.Done():
+		case <-activity.GetWorkerStopChannel(outer):
+			cancel(errWorkerStopping)
 		}
 	}()
 
@@ -66,9 +62,7 @@ func (a *activityInterceptor) ExecuteActivity(outer context.Context, in *interce
 	switch {
 	case err == nil:
 	case errors.Is(context.Cause(ctx), errWorkerStopping):
-		err = temporal.NewApplicationErrorWithOptions(errWorkerStopping.Error(), "WorkerStopping", temporal.ApplicationErrorOptions{
-			NextRetryDelay: time.Millisecond, Category: temporal.ApplicationErrorCategoryBenign,
-		})
+		err = errWorkerStopping
 	case outer.Err() != nil:
 		err = outer.Err()
 	case info.Attempt == attemptWorthReporting && info.WorkflowType.Name == api.RecoveryWorkflow:
@@ -82,10 +76,10 @@ func (a *activityInterceptor) ExecuteActivity(outer context.Context, in *interce
 // execute retries a Forbidden error once the API server is ready, since one that has just started denies everything.
 func (a *activityInterceptor) execute(ctx context.Context, in *interceptor.ExecuteActivityInput) (any, error) {
 	result, err := a.Next.ExecuteActivity(ctx, in)
-	if denial, ok := errors.AsType[*temporal.ApplicationError](err); !ok || denial.Type() != api.ErrorForbidden || a.apiServerReady == nil {
+	if denial, ok := errors.AsType[*temporal.ApplicationError](err); !ok || denial.Type() != api.ErrorForbidden || a.APIServerReady == nil {
 		return result, err
 	}
-	if err := a.apiServerReady(ctx); err != nil {
+	if err := a.APIServerReady(ctx); err != nil {
 		return nil, err
 	}
 	return a.Next.ExecuteActivity(ctx, in)

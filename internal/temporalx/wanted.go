@@ -24,6 +24,7 @@ func StillWanted(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w: %s", contract.ErrUnconfirmed, err.Error()) // as text, or the SDK would take a cancel in it for this step's own
 	}
+	noteHeartbeat(ctx, asked)
 	return nil
 }
 

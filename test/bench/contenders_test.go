@@ -24,39 +24,52 @@ type contender struct {
 	begin func() (finish func())
 }
 
-// compare measures the script, then the product, on one cluster.
-func compare(t *testing.T, measure func(*lab, contender) float64) (ours, theirs float64) {
+// foreignTaint is not the product's own key, which the worker's sweeper would remove.
+const foreignTaint = "example.com/gpu-reset"
+
+// compare measures the script, the product and any others in turn, on one cluster.
+func compare(t *testing.T, measure func(*lab, contender) float64, others ...func(*lab, string) contender) (ours, theirs float64, more []float64) {
 	t.Helper()
 	l := newLab(t, testenv.ClusterOptions{Controllers: true, Scheduler: true, Kubelet: true})
-	script, product := l.script("script"), l.product("product")
-	l.addNode(script.node)
-	l.addNode(product.node)
-	l.startAgent(product.node)
-	l.startWorker()
-	theirs, ours = measure(l, script), measure(l, product)
-	for node, host := range l.hosts {
-		require.Len(t, host.Resets(), 1, "the resets of %s", node)
+	contenders := []contender{l.script("script"), l.product("product")}
+	for i, other := range others {
+		contenders = append(contenders, other(l, fmt.Sprint("other", i)))
 	}
-	return ours, theirs
+	for _, c := range contenders {
+		l.addNode(c.node)
+	}
+	l.startWorker()
+	l.startAgent("product")
+	var figures []float64
+	for _, c := range contenders {
+		figures = append(figures, measure(l, c))
+		require.Len(t, l.hosts[c.node].Resets(), 1, "the resets of %s", c.node)
+	}
+	return figures[1], figures[0], figures[2:]
 }
 
 // compareTimes takes the medians of several runs, each on new servers. The product's second is at the mercy
 // of the machine, and the script's time moves in steps of five seconds.
 func compareTimes(t *testing.T, work string, goal float64, measure func(*lab, contender) float64) []figure {
 	t.Helper()
-	var ours, theirs []float64
+	var ours, theirs, limits []float64
 	for range shrunk(5) {
 		t.Run("run", func(t *testing.T) {
-			product, script := compare(t, measure)
-			ours, theirs = append(ours, product), append(theirs, script)
+			product, script, bare := compare(t, measure, (*lab).bare)
+			ours, theirs, limits = append(ours, product), append(theirs, script), append(limits, bare[0])
 		})
 	}
 	spread := func(values []float64) string {
 		return amount(slices.Min(values), "") + " to " + amount(slices.Max(values), "s")
 	}
+	limit := plain("against the bare loop", median(ours), "s")
+	limit.baseline, limit.ratio = amount(median(limits), "s"), fmt.Sprintf("%.2fx", median(ours)/median(limits))
+	allowed := 1.25*median(limits) + 0.3
 	return []figure{
 		timesBetter(fmt.Sprintf("%s, median of %d", work, len(ours)), median(ours), median(theirs), goal, "s"),
 		{work: "their range", value: spread(ours), baseline: spread(theirs)},
+		limit.judged("1.25x + 0.3 s: "+amount(allowed, "s"), median(ours) <= allowed),
+		{work: "its range", baseline: spread(limits)},
 	}
 }
 
@@ -70,16 +83,24 @@ func (l *lab) product(node string) contender {
 
 // script is what operators do today: taint, drain, reset, untaint.
 func (l *lab) script(node string) contender {
-	const user, taint = "operator", "example.com/gpu-reset" // the worker's sweeper would remove the product's own key
+	const user = "operator"
 	kubectl := l.kubectl(user)
-	steps := []func() error{
-		kubectl("taint", "node", node, taint+":NoSchedule"),
+	return l.steps(node, user,
+		kubectl("taint", "node", node, foreignTaint+":NoSchedule"),
 		kubectl("drain", node, "--ignore-daemonsets", "--force"),
-		func() error {
-			return os.WriteFile(filepath.Join(l.hosts[node].Root(), "sys/bus/pci/devices", fakehost.GPU0, "reset"), []byte("1"), 0o600)
-		},
-		kubectl("taint", "node", node, taint+"-"),
+		l.resetByHand(node),
+		kubectl("taint", "node", node, foreignTaint+"-"),
+	)
+}
+
+func (l *lab) resetByHand(node string) func() error {
+	return func() error {
+		return os.WriteFile(filepath.Join(l.hosts[node].Root(), "sys/bus/pci/devices", fakehost.GPU0, "reset"), []byte("1"), 0o600)
 	}
+}
+
+// steps is a contender that takes them in turn.
+func (l *lab) steps(node, user string, steps ...func() error) contender {
 	return contender{node, user, func() func() {
 		var running errgroup.Group
 		running.Go(func() error {
@@ -94,14 +115,19 @@ func (l *lab) script(node string) contender {
 	}}
 }
 
-// kubectl returns a maker of calls by a user who may do anything.
-func (l *lab) kubectl(user string) func(args ...string) func() error {
-	program, err := testenv.Tool(l.ctx, "kubectl")
-	require.NoError(l.t, err)
+// almighty returns the kubeconfig of a user who may do anything.
+func (l *lab) almighty(user string) string {
 	kubeconfig, err := l.Cluster.UserKubeconfig(user)
 	require.NoError(l.t, err)
 	require.NoError(l.t, l.Cluster.Grant(l.ctx, user, rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"*"}}))
+	return kubeconfig
+}
 
+// kubectl returns a maker of such a user's calls.
+func (l *lab) kubectl(user string) func(args ...string) func() error {
+	program, err := testenv.Tool(l.ctx, "kubectl")
+	require.NoError(l.t, err)
+	kubeconfig := l.almighty(user)
 	kubectl := func(args ...string) func() error {
 		return func() error {
 			result, err := l.Run(l.ctx, program, append([]string{"--kubeconfig", kubeconfig, "--cache-dir", filepath.Join(l.Dir, "kubectl")}, args...)...)

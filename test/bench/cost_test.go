@@ -24,7 +24,7 @@ func emptyNode(t *testing.T) []figure {
 	const node, runs = "gpu", 5
 	l := newLab(t, testenv.ClusterOptions{})
 	l.addNode(node)
-	agent, worker, product := l.startAgent(node), l.startWorker(), l.product(node)
+	worker, agent, product := l.startWorker(), l.startAgent(node), l.product(node)
 	product.begin()() // starts the pool's workflow
 	time.Sleep(settling)
 
@@ -37,12 +37,31 @@ func emptyNode(t *testing.T) []figure {
 	requests = l.temporalRequests(worker) + l.temporalRequests(agent) - requests
 	after := l.histories(runs + 1)
 	return []figure{
+		l.gatewayAgainstDirect(node),
 		under(fmt.Sprintf("start to untaint, with the servers' time, median of %d", runs), median(seconds), 1, "s"),
 		atMost("history events of the recovery", after.longestRecovery, 120),
 		plain("history events, with its guard and pool", (after.events-before.events)/runs, ""),
 		plain("history size, with its guard and pool", (after.bytes-before.bytes)/runs/1024, "KiB"),
 		plain("Temporal requests by worker and agent", requests/runs, ""),
 	}
+}
+
+// gatewayAgainstDirect recovers the node and one whose agent connects directly, turn about.
+func (l *lab) gatewayAgainstDirect(node string) figure {
+	const direct = "direct"
+	l.addNode(direct)
+	_, err := l.StartAgent(l.ctx, direct, l.hosts[direct].Root())
+	require.NoError(l.t, err)
+	l.product(direct).begin()()
+	seconds, runs := map[string][]float64{}, shrunk(15)
+	for range runs {
+		for _, name := range []string{direct, node} {
+			time.Sleep(settling / 4)
+			seconds[name] = append(seconds[name], l.secondsToUntaint(name, l.product(name).begin))
+		}
+	}
+	// Two series of the same work differ by a few per cent.
+	return atMostTimes(fmt.Sprintf("through the gateway against a direct agent, median of %d", runs), median(seconds[node]), median(seconds[direct]), 1.05)
 }
 
 type histories struct{ events, bytes, longestRecovery float64 }
@@ -78,16 +97,24 @@ func (l *lab) histories(recoveries int) (sum histories) {
 }
 
 // temporalRequests is the SDK's own count of a process's calls, polls included.
-func (l *lab) temporalRequests(daemon *testenv.Daemon) (count float64) {
+func (l *lab) temporalRequests(daemon *testenv.Daemon) float64 {
+	return l.temporalCalls(daemon, func(string) bool { return true })
+}
+
+func (l *lab) temporalCalls(daemon *testenv.Daemon, counts func(method string) bool) (count float64) {
 	page, err := testenv.Get(l.ctx, daemon.URL+"/metrics")
 	require.NoError(l.t, err)
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(page))
 	require.NoError(l.t, err)
+	require.Contains(l.t, families, "temporal_request_total")
 	for _, name := range []string{"temporal_request_total", "temporal_long_request_total"} {
-		require.Contains(l.t, families, name)
 		for _, metric := range families[name].GetMetric() {
-			count += metric.GetCounter().GetValue()
+			for _, label := range metric.GetLabel() {
+				if label.GetName() == "operation" && counts(label.GetValue()) {
+					count += metric.GetCounter().GetValue()
+				}
+			}
 		}
 	}
 	return count

@@ -26,7 +26,7 @@ func budgetOpens(t *testing.T) []figure {
 	// kubectl tries again every 5 s, so openings 6 s apart fall evenly over its cycle.
 	const first, apart = 1500 * time.Millisecond, 6 * time.Second
 	count := shrunk(5)
-	ours, theirs := compare(t, func(l *lab, c contender) float64 {
+	ours, theirs, _ := compare(t, func(l *lab, c contender) float64 {
 		var budgets []*policyv1.PodDisruptionBudget
 		var evicted []func() time.Time
 		for i := range count {
@@ -73,7 +73,7 @@ func replicas(t *testing.T) []figure {
 
 func blocked(t *testing.T) []figure {
 	pods, lasts := shrunk(20), shrunk(time.Minute)
-	ours, theirs := compare(t, func(l *lab, c contender) float64 {
+	ours, theirs, _ := compare(t, func(l *lab, c contender) float64 {
 		l.runPods(c.node, pods, c.node)
 		budget := l.enforce(testenv.Budget(l.Name, c.node, c.node, int32(pods)))
 		began, finish := time.Now(), c.begin()

@@ -22,6 +22,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/node/faults"
 	"github.com/gpu-recovery/gpu-recovery/internal/node/machine"
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
+	"github.com/gpu-recovery/gpu-recovery/internal/temporalx/gateway"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
 
@@ -66,13 +67,25 @@ func (l *lab) recoverAtOnce(group string, count int) (seconds float64, recovered
 	return time.Since(began).Seconds(), recovered
 }
 
+// throughGateway is the connection of a node's agent.
+func (l *lab) throughGateway(node string) client.Client {
+	tokenFile, err := l.gateway.TokenFile(l.ctx, node)
+	require.NoError(l.t, err)
+	options, err := gateway.Route{Address: l.gateway.Address, TokenFile: tokenFile, CAFile: l.gateway.CAFile}.Options(slog.New(slog.DiscardHandler))
+	require.NoError(l.t, err)
+	temporal, err := client.DialContext(l.ctx, options)
+	require.NoError(l.t, err)
+	l.t.Cleanup(temporal.Close)
+	return temporal
+}
+
 // serveInProcess is a node's agent without a process of its own, of which one machine could not hold hundreds.
 func (l *lab) serveInProcess(node string) {
 	m, err := machine.Open(l.ctx, machine.Config{Root: l.hosts[node].Root()}, slog.New(slog.DiscardHandler))
 	require.NoError(l.t, err)
-	agent := worker.New(l.Client, contract.NodeQueue(node), worker.Options{
+	agent := worker.New(l.throughGateway(node), contract.NodeQueue(node), worker.Options{
 		DisableWorkflowWorker: true, Interceptors: []interceptor.WorkerInterceptor{&temporalx.Interceptor{}},
-		MaxHeartbeatThrottleInterval: contract.HeartbeatEvery / 2,
+		MaxHeartbeatThrottleInterval: contract.HeartbeatEvery / 2, MaxConcurrentActivityTaskPollers: 1,
 	})
 	agent.RegisterActivity(&activities.Node{Machine: m, Clock: clock.RealClock{}})
 	require.NoError(l.t, agent.Start())
@@ -85,10 +98,11 @@ func (l *lab) serveInProcess(node string) {
 // watchKernelInProcess reports a host's kernel lines as its agent would.
 func (l *lab) watchKernelInProcess(node string) {
 	ctx, cancel := context.WithCancel(l.ctx)
+	temporal := l.throughGateway(node)
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		err := faults.Watch(ctx, l.hosts[node].Root(), slog.New(slog.DiscardHandler), func(ctx context.Context, f gpu.Fault) error {
-			return temporalx.SignalFaults(ctx, l.Client, node, contract.SignalFault, triage.FromAgent(contract.FromKernel, f))
+			return temporalx.SignalFaults(ctx, temporal, node, contract.SignalFault, triage.FromAgent(contract.FromKernel, f))
 		})
 		if ctx.Err() == nil {
 			assert.NoError(l.t, err)

@@ -20,8 +20,8 @@ func idleAgent(t *testing.T) []figure {
 	l := newLab(t, testenv.ClusterOptions{})
 	l.addNode(node)
 	l.hosts[node] = l.fullHost()
-	agent := l.startAgent(node)
 	l.startWorker()
+	agent := l.startAgent(node)
 	l.product(node).begin()() // an agent that has worked is larger than a new one
 	time.Sleep(settling)
 

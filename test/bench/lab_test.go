@@ -34,6 +34,8 @@ type lab struct {
 	t     *testing.T
 	ctx   context.Context
 	hosts map[string]*fakehost.Host
+	// gateway is served by the row's worker, and used by its agents, as in a new install.
+	gateway *testenv.Gateway
 }
 
 func newLab(t *testing.T, cluster testenv.ClusterOptions) *lab {
@@ -47,21 +49,25 @@ func newLab(t *testing.T, cluster testenv.ClusterOptions) *lab {
 	site, err := servers.NewSite(ctx, filepath.Join(dir, "site"), "bench")
 	require.NoError(t, err)
 	t.Cleanup(site.Close)
-	return &lab{Site: site, t: t, ctx: ctx, hosts: map[string]*fakehost.Host{}}
+	gateway, err := site.NewGateway(ctx)
+	require.NoError(t, err)
+	return &lab{Site: site, gateway: gateway, t: t, ctx: ctx, hosts: map[string]*fakehost.Host{}}
 }
 
 func (l *lab) startWorker() *testenv.Daemon { return l.startWorkerWith(widePolicy) }
 
 func (l *lab) startWorkerWith(policy string) *testenv.Daemon {
-	file := filepath.Join(l.Dir, "policy.yaml")
-	require.NoError(l.t, os.WriteFile(file, []byte(policy), 0o600))
-	worker, err := l.StartWorker(l.ctx, "--policy", file)
+	require.NoError(l.t, os.WriteFile(l.policyFile(), []byte(policy), 0o600))
+	worker, err := l.StartWorker(l.ctx, append(l.gateway.WorkerFlags(), "--policy", l.policyFile())...)
 	require.NoError(l.t, err)
 	return worker
 }
 
+func (l *lab) policyFile() string { return filepath.Join(l.Dir, "policy.yaml") }
+
+// startAgent needs the worker to be running.
 func (l *lab) startAgent(node string) *testenv.Daemon {
-	agent, err := l.StartAgent(l.ctx, node, l.hosts[node].Root())
+	agent, err := l.gateway.StartAgent(l.ctx, node, l.hosts[node].Root())
 	require.NoError(l.t, err)
 	return agent
 }

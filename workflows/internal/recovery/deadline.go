@@ -56,7 +56,7 @@ func (d *drainer) wait(ctx workflow.Context, summary string, activity any, input
 	for {
 		force := d.job.Force
 		stepCtx, cancel := workflow.WithCancel(ctx)
-		running := d.start(stepCtx, step.OnCluster(summary, 0), activity, input())
+		running := d.start(stepCtx, step.Quiet(summary), activity, input())
 		err := d.awaitOrLook(ctx, func() bool { return running.IsReady() || d.job.Force != force }, d.lookOnceMore)
 		ended := running.IsReady()
 		cancel()

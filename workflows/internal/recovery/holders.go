@@ -109,7 +109,7 @@ func (d *drainer) keepDrained(ctx workflow.Context, known hostState, watch workf
 		job := d.job
 		job.Holders, job.Also = known.holders, known.unanswered
 		keepCtx, cancel := workflow.WithCancel(ctx)
-		keep := d.start(keepCtx, step.OnCluster("Keep the node drained", 0), step.Cluster.KeepDrained, job)
+		keep := d.start(keepCtx, step.Quiet("Keep the node drained"), step.Cluster.KeepDrained, job)
 		err := d.await(ctx, func() bool { return watch.IsReady() || keep.IsReady() || d.job.Force != job.Force })
 		if err == nil && keep.IsReady() {
 			err = keep.Get(ctx, nil)

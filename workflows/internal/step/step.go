@@ -41,6 +41,13 @@ func OnCluster(summary string, limit time.Duration) workflow.ActivityOptions {
 	}
 }
 
+// Quiet is OnCluster for a long wait of a pool, or of a recovery that has marked its node. Workers look for no others.
+func Quiet(summary string) workflow.ActivityOptions {
+	options := OnCluster(summary, 0)
+	options.HeartbeatTimeout = contract.QuietTimeout
+	return options
+}
+
 // OnAgent is OnCluster on a node's own queue.
 func OnAgent(node, summary string, limit time.Duration) workflow.ActivityOptions {
 	options := OnCluster(summary, limit)

@@ -1,0 +1,172 @@
+package temporalx
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/gpu-recovery/gpu-recovery/internal/await"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+)
+
+const (
+	// lookEvery costs one request for each run that may be waiting.
+	lookEvery = 6 * time.Second
+	// strayFor is how long a task may be on its way to a worker, or its result on the way back.
+	strayFor     = 4 * time.Second
+	lookTimeout  = 10 * time.Second
+	looksAtOnce  = 8
+	maxRecovered = 10000
+)
+
+// Takeover has Temporal retry the quiet waits that no worker runs any more, long before their heartbeat timeout would.
+// To be wrong costs only a retry: every step can run twice, and proves that it is still wanted before it acts.
+type Takeover struct {
+	Presence
+	// Waiting names the runs that may have a quiet wait.
+	Waiting func() []Run
+	Log     *slog.Logger
+
+	// running has an attempt as key for each quiet wait that this worker runs.
+	running sync.Map
+
+	// mourned are the dead workers whose steps were looked for. It is nil before the first look.
+	mourned  map[string]bool
+	lookedAt time.Time
+	// strays has when each step was first seen with no worker that is known to run it.
+	strays map[attempt]time.Time
+}
+
+type attempt struct {
+	run      Run
+	activity string
+	number   int32
+}
+
+// hold notes that this worker runs the activity, until release is called.
+func (t *Takeover) hold(info activity.Info) (release func()) {
+	key := attempt{Run{info.WorkflowExecution.ID, info.WorkflowExecution.RunID}, info.ActivityID, info.Attempt}
+	t.running.Store(key, true)
+	return func() { t.running.Delete(key) }
+}
+
+// Watch runs until the context ends.
+func (t *Takeover) Watch(ctx context.Context) {
+	warnings, workedAt := rate.Sometimes{Interval: 10 * time.Minute}, time.Now()
+	for pause := presentEvery / 8; await.Sleep(ctx, pause) == nil; pause = min(2*pause, presentEvery) {
+		switch err := t.check(ctx); {
+		case err == nil:
+			workedAt = time.Now()
+		case time.Since(workedAt) > time.Minute && ctx.Err() == nil:
+			warnings.Do(func() {
+				t.Log.Warn("A dead worker's waits would be taken over only at their heartbeat timeout", "timeout", contract.QuietTimeout.String(), "error", err)
+			})
+		}
+	}
+}
+
+func (t *Takeover) check(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, presentEvery)
+	defer cancel()
+	alive, err := t.read(limited)
+	if err != nil {
+		return err
+	}
+	dead := maps.Clone(alive)
+	maps.DeleteFunc(dead, func(_ string, isAlive bool) bool { return isAlive })
+	bereaved := t.mourned == nil || !maps.Equal(dead, t.mourned)
+
+	runs := map[Run]bool{}
+	for stray := range t.strays {
+		runs[stray.run] = true
+	}
+	if bereaved || time.Since(t.lookedAt) >= lookEvery-presentEvery/2 {
+		t.lookedAt = time.Now()
+		for _, run := range t.Waiting() {
+			runs[run] = true
+		}
+	}
+	if err := t.look(ctx, runs, alive); err != nil || !bereaved {
+		return err
+	}
+	t.mourned = dead
+	return t.lookAtOthers(ctx, runs, alive)
+}
+
+// lookAtOthers finds the drains whose Node has lost its marks, or was deleted, since their worker died.
+func (t *Takeover) lookAtOthers(ctx context.Context, seen map[Run]bool, alive map[string]bool) error {
+	limited, cancel := context.WithTimeout(ctx, presentEvery)
+	defer cancel()
+	open, err := ListRuns(limited, t.Client, OpenRecoveries, maxRecovered)
+	others := map[Run]bool{}
+	for _, info := range open {
+		if run := (Run{info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId()}); !seen[run] {
+			others[run] = true
+		}
+	}
+	return errors.Join(err, t.look(ctx, others, alive))
+}
+
+func (t *Takeover) look(ctx context.Context, runs map[Run]bool, alive map[string]bool) error {
+	var looks errgroup.Group
+	looks.SetLimit(looksAtOnce)
+	var mu sync.Mutex
+	strays := maps.Clone(t.strays)
+	if strays == nil {
+		strays = map[attempt]time.Time{}
+	}
+	maps.DeleteFunc(strays, func(stray attempt, _ time.Time) bool { return runs[stray.run] })
+	for run := range runs {
+		looks.Go(func() error {
+			found, err := t.lookAt(ctx, run, alive)
+			mu.Lock()
+			defer mu.Unlock()
+			maps.Copy(strays, found)
+			return err
+		})
+	}
+	err := looks.Wait()
+	t.strays = strays
+	return err
+}
+
+// lookAt hands a run's abandoned waits back to Temporal, and returns those that may yet turn out to be.
+func (t *Takeover) lookAt(ctx context.Context, run Run, alive map[string]bool) (map[attempt]time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	steps, err := startedSteps(ctx, t.Client, run)
+	strays := map[attempt]time.Time{}
+	for _, step := range steps.started {
+		key, worker := attempt{steps.run, step.GetActivityId(), step.GetAttempt()}, step.GetLastWorkerIdentity()
+		_, mine := t.running.Load(key)
+		isAlive, listed := alive[worker]
+		if mine || isAlive && worker != t.Identity || step.GetActivityOptions().GetHeartbeatTimeout().AsDuration() != contract.QuietTimeout {
+			continue
+		}
+		since, known := t.strays[key]
+		if !known {
+			since = time.Now()
+		}
+		if strays[key] = since; listed && !isAlive || time.Since(since) >= strayFor {
+			t.Log.Info("Taking over a wait that no worker runs", "workflow", run.WorkflowID, "step", step.GetActivityType().GetName(), "worker", worker)
+			err = errors.Join(err, IgnoreNotFound(t.Client.CompleteActivityByID(ctx, t.Namespace, key.run.WorkflowID, key.run.ID, key.activity, nil, errWorkerGone)))
+		}
+	}
+	return strays, err
+}
+
+var errWorkerGone = retryAtOnce("WorkerGone", "its worker no longer runs this step; another takes it over")
+
+func retryAtOnce(kind, message string) error {
+	return temporal.NewApplicationErrorWithOptions(message, kind, temporal.ApplicationErrorOptions{
+		NextRetryDelay: time.Millisecond, Category: temporal.ApplicationErrorCategoryBenign,
+	})
+}
