@@ -29,6 +29,7 @@ var rows = []struct {
 	{"budget-opens", budgetOpens},
 	{"replicas", replicas},
 	{"blocked", blocked},
+	{"billed", billed},
 	{"empty-node", emptyNode},
 	{"fence", fence},
 	{"rollout", rolloutOfGangs},

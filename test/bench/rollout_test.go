@@ -54,8 +54,8 @@ func rolloutOfGangs(t *testing.T) []figure {
 	l := newLab(t, testenv.ClusterOptions{Controllers: true, Scheduler: true, Kubelet: true})
 	_, err := l.Cluster.StartNeighbour(l.ctx, "jobset")
 	require.NoError(t, err)
-	nodes := l.addGPUNodes(rolloutNodes)
 	l.startWorkerWith(fmt.Sprintf("pools: [{name: default, maxConcurrent: %d, maxUnavailable: %[1]d}]", gangSize))
+	nodes := l.addGPUNodes(rolloutNodes)
 	for gang := range gangCount {
 		objects, err := testenv.DecodeManifest(fmt.Sprintf(gangManifest, l.Name, gangName(gang), gangSize))
 		require.NoError(t, err)
