@@ -23,7 +23,8 @@ const (
 
 // presenceQueue never has a task. It is sticky, since only such a queue has one partition, which sees every poll.
 func presenceQueue() *taskqueuepb.TaskQueue {
-	return &taskqueuepb.TaskQueue{Name: "gpu-recovery-presence", Kind: enumspb.TASK_QUEUE_KIND_STICKY, NormalName: api.TaskQueue}
+	const name = api.TaskQueue + "-presence"
+	return &taskqueuepb.TaskQueue{Name: name + "-sticky", Kind: enumspb.TASK_QUEUE_KIND_STICKY, NormalName: name}
 }
 
 // Presence tells workers which of them are alive, by their polls. Temporal dates each one, and Temporal Cloud bills none.

@@ -1,7 +1,7 @@
 package e2e
 
 import (
-	"strings"
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -55,8 +55,10 @@ func TestAQuietWaitThatNeverReachedItsWorkerIsStartedAgain(t *testing.T) {
 	r := s.start()
 	r.awaitBlocker(api.BlockerBudget, "db-budget")
 	require.NoError(t, s.worker.Stop(s.ctx))
+	ctx, cancel := context.WithTimeout(s.ctx, testenv.Timeout)
+	defer cancel()
 	for range 2 { // the drain's wait and the pool's
-		_, err := s.Client.WorkflowService().PollActivityTaskQueue(s.ctx, &service.PollActivityTaskQueueRequest{
+		_, err := s.Client.WorkflowService().PollActivityTaskQueue(ctx, &service.PollActivityTaskQueueRequest{
 			Namespace: s.Name, Identity: "lost", TaskQueue: &taskqueuepb.TaskQueue{Name: api.TaskQueue},
 		})
 		require.NoError(t, err)
@@ -79,8 +81,5 @@ func TestAQuietWaitEndsWithItsRecovery(t *testing.T) {
 
 	r.terminate()
 
-	s.await("the wait to end", func() error {
-		page, err := testenv.Get(s.ctx, s.worker.URL+"/metrics")
-		return unless(err == nil && strings.Contains(page, blocked+"0"), "it goes on")
-	})
+	s.awaitMetricLine(blocked + "0")
 }

@@ -139,7 +139,8 @@ func (c call) describeOwnTasks(ctx context.Context, run *commonpb.WorkflowExecut
 	if len(own) == 0 {
 		return nil, denied("node %s has no task in that workflow", c.node)
 	}
-	return &service.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: &workflowpb.WorkflowExecutionInfo{Execution: run}, PendingActivities: own}, nil
+	info := &workflowpb.WorkflowExecutionInfo{Execution: run, SearchAttributes: &commonpb.SearchAttributes{}} // the SDK panics on nil
+	return &service.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: info, PendingActivities: own}, nil
 }
 
 // forward gives a nil response with an error.
