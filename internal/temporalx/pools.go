@@ -103,7 +103,7 @@ func recall(ctx context.Context, temporal client.Client, name string, runs []*wo
 // stateOfRun also works on a closed run, which a worker replays.
 func stateOfRun(ctx context.Context, temporal client.Client, name string, run *workflowpb.WorkflowExecutionInfo) (pool.State, error) {
 	state := pool.State{Name: name}
-	answer, err := temporal.QueryWorkflow(ctx, contract.PoolID(name), run.GetExecution().GetRunId(), contract.QueryPoolState)
+	answer, err := queryIfChanged(ctx, temporal, run, contract.QueryPoolState)
 	_, gone := errors.AsType[*serviceerror.NotFound](err)
 	_, neverRan := errors.AsType[*serviceerror.WorkflowNotReady](err)
 	closed := run.GetCloseTime() != nil

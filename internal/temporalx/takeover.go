@@ -1,6 +1,7 @@
 package temporalx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -24,7 +25,7 @@ const (
 	strayFor     = 4 * time.Second
 	lookTimeout  = 10 * time.Second
 	looksAtOnce  = 8
-	maxRecovered = 10000
+	maxOpen = 10000
 )
 
 // Takeover has Temporal retry the quiet waits that no worker runs any more, long before their heartbeat timeout would.
@@ -41,8 +42,8 @@ type Takeover struct {
 	// mourned are the dead workers whose steps were looked for. It is nil before the first look.
 	mourned  map[string]bool
 	lookedAt time.Time
-	// strays has when each step was first seen with no worker that is known to run it.
-	strays map[attempt]time.Time
+	// others has the quiet waits that this worker does not run, each with when it was first seen astray, or else zero.
+	others map[attempt]time.Time
 }
 
 type attempt struct {
@@ -85,10 +86,13 @@ func (t *Takeover) check(ctx context.Context) error {
 	bereaved := t.mourned == nil || !maps.Equal(dead, t.mourned)
 
 	runs := map[Run]bool{}
-	for stray := range t.strays {
-		runs[stray.run] = true
+	due := bereaved || time.Since(t.lookedAt) >= lookEvery-presentEvery/2
+	for other, astray := range t.others {
+		if due || !astray.IsZero() {
+			runs[other.run] = true
+		}
 	}
-	if bereaved || time.Since(t.lookedAt) >= lookEvery-presentEvery/2 {
+	if due {
 		t.lookedAt = time.Now()
 		for _, run := range t.Waiting() {
 			runs[run] = true
@@ -98,69 +102,66 @@ func (t *Takeover) check(ctx context.Context) error {
 		return err
 	}
 	t.mourned = dead
-	return t.lookAtOthers(ctx, runs, alive)
+	return t.lookAtUnmarked(ctx, runs, alive)
 }
 
-// lookAtOthers finds the drains whose Node has lost its marks, or was deleted, since their worker died.
-func (t *Takeover) lookAtOthers(ctx context.Context, seen map[Run]bool, alive map[string]bool) error {
+// lookAtUnmarked finds the drains whose Node has lost its marks, or was deleted, since their worker died.
+func (t *Takeover) lookAtUnmarked(ctx context.Context, seen map[Run]bool, alive map[string]bool) error {
 	limited, cancel := context.WithTimeout(ctx, presentEvery)
 	defer cancel()
-	open, err := ListRuns(limited, t.Client, OpenRecoveries, maxRecovered)
-	others := map[Run]bool{}
+	open, err := ListRuns(limited, t.Client, OpenRecoveries, maxOpen)
+	rest := map[Run]bool{}
 	for _, info := range open {
 		if run := (Run{info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId()}); !seen[run] {
-			others[run] = true
+			rest[run] = true
 		}
 	}
-	return errors.Join(err, t.look(ctx, others, alive))
+	return errors.Join(err, t.look(ctx, rest, alive))
 }
 
 func (t *Takeover) look(ctx context.Context, runs map[Run]bool, alive map[string]bool) error {
 	var looks errgroup.Group
 	looks.SetLimit(looksAtOnce)
 	var mu sync.Mutex
-	strays := maps.Clone(t.strays)
-	if strays == nil {
-		strays = map[attempt]time.Time{}
-	}
-	maps.DeleteFunc(strays, func(stray attempt, _ time.Time) bool { return runs[stray.run] })
+	others := map[attempt]time.Time{}
+	maps.Copy(others, t.others)
+	maps.DeleteFunc(others, func(other attempt, _ time.Time) bool { return runs[other.run] })
 	for run := range runs {
 		looks.Go(func() error {
 			found, err := t.lookAt(ctx, run, alive)
 			mu.Lock()
 			defer mu.Unlock()
-			maps.Copy(strays, found)
+			maps.Copy(others, found)
 			return err
 		})
 	}
 	err := looks.Wait()
-	t.strays = strays
+	t.others = others
 	return err
 }
 
-// lookAt hands a run's abandoned waits back to Temporal, and returns those that may yet turn out to be.
+// lookAt hands a run's abandoned waits back to Temporal, and returns those that this worker does not run.
 func (t *Takeover) lookAt(ctx context.Context, run Run, alive map[string]bool) (map[attempt]time.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	steps, err := startedSteps(ctx, t.Client, run)
-	strays := map[attempt]time.Time{}
+	others := map[attempt]time.Time{}
 	for _, step := range steps.started {
 		key, worker := attempt{steps.run, step.GetActivityId(), step.GetAttempt()}, step.GetLastWorkerIdentity()
-		_, mine := t.running.Load(key)
-		isAlive, listed := alive[worker]
-		if mine || isAlive && worker != t.Identity || step.GetActivityOptions().GetHeartbeatTimeout().AsDuration() != contract.QuietTimeout {
+		if _, mine := t.running.Load(key); mine || step.GetActivityOptions().GetHeartbeatTimeout().AsDuration() != contract.QuietTimeout {
 			continue
 		}
-		since, known := t.strays[key]
-		if !known {
-			since = time.Now()
+		isAlive, listed := alive[worker]
+		if isAlive && worker != t.Identity {
+			others[key] = time.Time{}
+			continue
 		}
-		if strays[key] = since; listed && !isAlive || time.Since(since) >= strayFor {
+		if others[key] = cmp.Or(t.others[key], time.Now()); listed && !isAlive || time.Since(others[key]) >= strayFor {
 			t.Log.Info("Taking over a wait that no worker runs", "workflow", run.WorkflowID, "step", step.GetActivityType().GetName(), "worker", worker)
 			err = errors.Join(err, IgnoreNotFound(t.Client.CompleteActivityByID(ctx, t.Namespace, key.run.WorkflowID, key.run.ID, key.activity, nil, errWorkerGone)))
 		}
 	}
-	return strays, err
+	return others, err
 }
 
 var errWorkerGone = retryAtOnce("WorkerGone", "its worker no longer runs this step; another takes it over")

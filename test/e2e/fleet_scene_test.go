@@ -111,7 +111,7 @@ func (s *scene) faultsWorkflow() *recovery { return &recovery{s, "gpu-recovery-f
 
 func (s *scene) countWorkflows() int64 {
 	s.t.Helper()
-	answer, err := s.Client.CountWorkflow(s.ctx, &workflowservice.CountWorkflowExecutionsRequest{})
+	answer, err := s.Client.CountWorkflow(s.ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType != 'GPUDesk'"})
 	require.NoError(s.t, err)
 	return answer.GetCount()
 }

@@ -187,7 +187,7 @@ func (r *runner) deliver(ctx workflow.Context) {
 func (r *runner) watch(ctx workflow.Context) {
 	r.watching = true
 	known := contract.PoolWatch{Pool: r.Name, Known: r.limits, Inherited: r.Inherited}
-	watch := step.Start(ctx, step.OnCluster("Watch the limits and the slots", 0), step.Cluster.AwaitPoolChange, known)
+	watch := step.Start(ctx, step.Quiet("Watch the limits and the slots"), step.Cluster.AwaitPoolChange, known)
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		r.reclaimDeparted(ctx, watch)
 		r.watching, r.changed, r.inheritedInDoubt = false, true, true

@@ -109,7 +109,7 @@ func (r *recorder) watch(ctx workflow.Context, recovery contract.RecoveryNote) {
 			return
 		}
 		var status api.Status
-		options := step.OnCluster("Outcome of "+recovery.Owner.WorkflowID, 0)
+		options := step.Quiet("Outcome of " + recovery.Owner.WorkflowID)
 		if step.Start(ctx, options, step.Cluster.AwaitLastStatus, recovery.Owner).Get(ctx, &status) != nil || reported() {
 			return
 		}

@@ -41,7 +41,7 @@ func OnCluster(summary string, limit time.Duration) workflow.ActivityOptions {
 	}
 }
 
-// Quiet is OnCluster for a long wait of a pool, or of a recovery that has marked its node. Workers look for no others.
+// Quiet is OnCluster for a wait that may last for days. Only in the runs that activities.Waiting names is it taken over at once.
 func Quiet(summary string) workflow.ActivityOptions {
 	options := OnCluster(summary, 0)
 	options.HeartbeatTimeout = contract.QuietTimeout
