@@ -20,7 +20,7 @@ func newTakeover(c *temporal, cluster *activities.Cluster, log *slog.Logger, t *
 	takeover := &temporalx.Takeover{
 		// A restarted container has the host and the process ID of the one that died.
 		Presence: temporalx.Presence{Client: c.Client, Namespace: c.namespace, Identity: fmt.Sprintf("%d@%s@%s", os.Getpid(), host, rand.String(6))},
-		Waiting:  func() []temporalx.Run { return activities.Waiting(cluster) }, Log: log,
+		Waiting:  func() []string { return activities.Waiting(cluster) }, Log: log,
 	}
 	for _, loop := range []func(context.Context){takeover.Announce, takeover.Watch} {
 		t.Go(func(ctx context.Context) error {

@@ -56,6 +56,7 @@ func Register(r Registry) {
 		contract.DeskWorkflow:         desk.Workflow,
 		contract.DoctorWorkflow:       commands.Doctor,
 		contract.GuardWorkflow:        recovery.Guard,
+		contract.PauseAllWorkflow:     pool.PauseAll,
 		contract.PoolWorkflow:         pool.Workflow,
 		contract.QuarantineWorkflow:   quarantine.Workflow,
 		contract.HandOverWorkflow:     handover.Workflow,

@@ -62,28 +62,19 @@ func (h *heart) beat(ctx context.Context) {
 func (h *heart) isGivenUp(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, contract.HeartbeatEvery)
 	defer cancel()
-	steps, err := startedSteps(ctx, activity.GetClient(ctx), Run{h.info.WorkflowExecution.ID, h.info.WorkflowExecution.RunID})
-	return err == nil && !slices.ContainsFunc(steps.started, func(step *workflowpb.PendingActivityInfo) bool {
+	steps, _, err := startedSteps(ctx, activity.GetClient(ctx), h.info.WorkflowExecution.ID, h.info.WorkflowExecution.RunID)
+	return err == nil && !slices.ContainsFunc(steps, func(step *workflowpb.PendingActivityInfo) bool {
 		return step.GetActivityId() == h.info.ActivityID && step.GetAttempt() == h.info.Attempt
 	})
 }
 
-// Run names a workflow's run, or with no ID its latest.
-type Run struct{ WorkflowID, ID string }
-
-// steps are the activities that a run has handed to a worker and still waits for.
-type steps struct {
-	run     Run
-	started []*workflowpb.PendingActivityInfo
-}
-
-func startedSteps(ctx context.Context, temporal client.Client, run Run) (steps, error) {
-	described, err := temporal.DescribeWorkflow(ctx, run.WorkflowID, run.ID)
-	if err != nil || described.RawResponse.GetWorkflowExecutionInfo().GetCloseTime() != nil {
-		return steps{}, IgnoreNotFound(err)
+// startedSteps returns the activities that a run, or a workflow's latest, has handed to a worker and still waits for.
+func startedSteps(ctx context.Context, temporal client.Client, workflowID, run string) (_ []*workflowpb.PendingActivityInfo, ofRun string, _ error) {
+	described, err := temporal.DescribeWorkflow(ctx, workflowID, run)
+	if err != nil || described.WorkflowCloseTime != nil {
+		return nil, "", IgnoreNotFound(err)
 	}
-	run.ID = described.RawResponse.GetWorkflowExecutionInfo().GetExecution().GetRunId()
-	return steps{run, slices.DeleteFunc(described.RawResponse.GetPendingActivities(), func(step *workflowpb.PendingActivityInfo) bool {
+	return slices.DeleteFunc(described.RawResponse.GetPendingActivities(), func(step *workflowpb.PendingActivityInfo) bool {
 		return step.GetState() != enumspb.PENDING_ACTIVITY_STATE_STARTED
-	})}, nil
+	}), described.WorkflowExecution.RunID, nil
 }

@@ -22,18 +22,18 @@ const (
 	// lookEvery costs one request for each run that may be waiting.
 	lookEvery = 6 * time.Second
 	// strayFor is how long a task may be on its way to a worker, or its result on the way back.
-	strayFor     = 4 * time.Second
-	lookTimeout  = 10 * time.Second
-	looksAtOnce  = 8
-	maxOpen = 10000
+	strayFor    = 4 * time.Second
+	lookTimeout = 10 * time.Second
+	looksAtOnce = 8
+	maxOpen     = 10000
 )
 
 // Takeover has Temporal retry the quiet waits that no worker runs any more, long before their heartbeat timeout would.
 // To be wrong costs only a retry: every step can run twice, and proves that it is still wanted before it acts.
 type Takeover struct {
 	Presence
-	// Waiting names the runs that may have a quiet wait.
-	Waiting func() []Run
+	// Waiting gives the IDs of the workflows that may have a quiet wait.
+	Waiting func() []string
 	Log     *slog.Logger
 
 	// running has an attempt as key for each quiet wait that this worker runs.
@@ -47,14 +47,13 @@ type Takeover struct {
 }
 
 type attempt struct {
-	run      Run
-	activity string
-	number   int32
+	workflow, run, activity string
+	number                  int32
 }
 
 // hold notes that this worker runs the activity, until release is called.
 func (t *Takeover) hold(info activity.Info) (release func()) {
-	key := attempt{Run{info.WorkflowExecution.ID, info.WorkflowExecution.RunID}, info.ActivityID, info.Attempt}
+	key := attempt{info.WorkflowExecution.ID, info.WorkflowExecution.RunID, info.ActivityID, info.Attempt}
 	t.running.Store(key, true)
 	return func() { t.running.Delete(key) }
 }
@@ -85,50 +84,50 @@ func (t *Takeover) check(ctx context.Context) error {
 	maps.DeleteFunc(dead, func(_ string, isAlive bool) bool { return isAlive })
 	bereaved := t.mourned == nil || !maps.Equal(dead, t.mourned)
 
-	runs := map[Run]bool{}
+	workflows := map[string]bool{}
 	due := bereaved || time.Since(t.lookedAt) >= lookEvery-presentEvery/2
 	for other, astray := range t.others {
 		if due || !astray.IsZero() {
-			runs[other.run] = true
+			workflows[other.workflow] = true
 		}
 	}
 	if due {
 		t.lookedAt = time.Now()
-		for _, run := range t.Waiting() {
-			runs[run] = true
+		for _, id := range t.Waiting() {
+			workflows[id] = true
 		}
 	}
-	if err := t.look(ctx, runs, alive); err != nil || !bereaved {
+	if err := t.look(ctx, workflows, alive); err != nil || !bereaved {
 		return err
 	}
 	t.mourned = dead
-	return t.lookAtUnmarked(ctx, runs, alive)
+	return t.lookAtUnmarked(ctx, workflows, alive)
 }
 
 // lookAtUnmarked finds the drains whose Node has lost its marks, or was deleted, since their worker died.
-func (t *Takeover) lookAtUnmarked(ctx context.Context, seen map[Run]bool, alive map[string]bool) error {
+func (t *Takeover) lookAtUnmarked(ctx context.Context, seen map[string]bool, alive map[string]bool) error {
 	limited, cancel := context.WithTimeout(ctx, presentEvery)
 	defer cancel()
 	open, err := ListRuns(limited, t.Client, OpenRecoveries, maxOpen)
-	rest := map[Run]bool{}
+	rest := map[string]bool{}
 	for _, info := range open {
-		if run := (Run{info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId()}); !seen[run] {
-			rest[run] = true
+		if id := info.GetExecution().GetWorkflowId(); !seen[id] {
+			rest[id] = true
 		}
 	}
 	return errors.Join(err, t.look(ctx, rest, alive))
 }
 
-func (t *Takeover) look(ctx context.Context, runs map[Run]bool, alive map[string]bool) error {
+func (t *Takeover) look(ctx context.Context, workflows map[string]bool, alive map[string]bool) error {
 	var looks errgroup.Group
 	looks.SetLimit(looksAtOnce)
 	var mu sync.Mutex
 	others := map[attempt]time.Time{}
 	maps.Copy(others, t.others)
-	maps.DeleteFunc(others, func(other attempt, _ time.Time) bool { return runs[other.run] })
-	for run := range runs {
+	maps.DeleteFunc(others, func(other attempt, _ time.Time) bool { return workflows[other.workflow] })
+	for id := range workflows {
 		looks.Go(func() error {
-			found, err := t.lookAt(ctx, run, alive)
+			found, err := t.lookAt(ctx, id, alive)
 			mu.Lock()
 			defer mu.Unlock()
 			maps.Copy(others, found)
@@ -140,14 +139,14 @@ func (t *Takeover) look(ctx context.Context, runs map[Run]bool, alive map[string
 	return err
 }
 
-// lookAt hands a run's abandoned waits back to Temporal, and returns those that this worker does not run.
-func (t *Takeover) lookAt(ctx context.Context, run Run, alive map[string]bool) (map[attempt]time.Time, error) {
+// lookAt hands a workflow's abandoned waits back to Temporal, and returns those that this worker does not run.
+func (t *Takeover) lookAt(ctx context.Context, id string, alive map[string]bool) (map[attempt]time.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
-	steps, err := startedSteps(ctx, t.Client, run)
+	steps, run, err := startedSteps(ctx, t.Client, id, "")
 	others := map[attempt]time.Time{}
-	for _, step := range steps.started {
-		key, worker := attempt{steps.run, step.GetActivityId(), step.GetAttempt()}, step.GetLastWorkerIdentity()
+	for _, step := range steps {
+		key, worker := attempt{id, run, step.GetActivityId(), step.GetAttempt()}, step.GetLastWorkerIdentity()
 		if _, mine := t.running.Load(key); mine || step.GetActivityOptions().GetHeartbeatTimeout().AsDuration() != contract.QuietTimeout {
 			continue
 		}
@@ -157,8 +156,8 @@ func (t *Takeover) lookAt(ctx context.Context, run Run, alive map[string]bool) (
 			continue
 		}
 		if others[key] = cmp.Or(t.others[key], time.Now()); listed && !isAlive || time.Since(others[key]) >= strayFor {
-			t.Log.Info("Taking over a wait that no worker runs", "workflow", run.WorkflowID, "step", step.GetActivityType().GetName(), "worker", worker)
-			err = errors.Join(err, IgnoreNotFound(t.Client.CompleteActivityByID(ctx, t.Namespace, key.run.WorkflowID, key.run.ID, key.activity, nil, errWorkerGone)))
+			t.Log.Info("Taking over a wait that no worker runs", "workflow", id, "step", step.GetActivityType().GetName(), "worker", worker)
+			err = errors.Join(err, IgnoreNotFound(t.Client.CompleteActivityByID(ctx, t.Namespace, id, run, key.activity, nil, errWorkerGone)))
 		}
 	}
 	return others, err

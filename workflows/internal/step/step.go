@@ -41,7 +41,7 @@ func OnCluster(summary string, limit time.Duration) workflow.ActivityOptions {
 	}
 }
 
-// Quiet is OnCluster for a wait that may last for days. Only in the runs that activities.Waiting names is it taken over at once.
+// Quiet is OnCluster for a wait that may last for days. Only in the workflows that activities.Waiting names is it taken over at once.
 func Quiet(summary string) workflow.ActivityOptions {
 	options := OnCluster(summary, 0)
 	options.HeartbeatTimeout = contract.QuietTimeout
