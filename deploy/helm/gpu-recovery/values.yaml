@@ -15,6 +15,9 @@ openshift:
   # No fixed user or group IDs, and a SecurityContextConstraints for the agent. auto asks the cluster.
   enabled: auto
 
+# An admission policy keeps mirror pods, by which a node could pose as a worker, out of the release's namespace. Never in kube-system.
+denyMirrorPods: true
+
 # Of every pod. Empty makes a class that ranks above workloads and preempts none.
 priorityClassName: ""
 
