@@ -1,6 +1,9 @@
 package contract
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // Examination is the cluster's part of `doctor`, and the nodes whose agents are to be asked.
 type Examination struct {
@@ -36,10 +39,11 @@ const (
 // MergeFindings joins the findings that differ only in their nodes.
 func MergeFindings(findings []Finding) []Finding {
 	var merged []Finding
+	places := map[[3]string]int{}
 	for _, f := range findings {
-		i := slices.IndexFunc(merged, func(m Finding) bool { return m.Check == f.Check && m.Detail == f.Detail && m.Fix == f.Fix })
-		if i < 0 {
-			merged = append(merged, f)
+		key := [3]string{f.Check, f.Detail, f.Fix}
+		if i, seen := places[key]; !seen {
+			places[key], merged = len(merged), append(merged, f)
 		} else {
 			merged[i].Nodes = append(merged[i].Nodes, f.Nodes...)
 			merged[i].MoreNodes += f.MoreNodes
@@ -48,9 +52,10 @@ func MergeFindings(findings []Finding) []Finding {
 	return merged
 }
 
-// FitFindings cuts the longest lists of nodes, so that the findings fit in one payload of Temporal.
+// FitFindings cuts the longest lists of nodes, and if need be the mildest findings, so that the findings fit in one payload of Temporal.
 func FitFindings(findings []Finding) []Finding {
 	const maxNameBytes, perName = 512 << 10, 3
+	findings = worstFindings(findings)
 	for most := 1 << 13; ; most /= 2 {
 		size := 0
 		for i, f := range findings {
@@ -65,4 +70,31 @@ func FitFindings(findings []Finding) []Finding {
 			return findings
 		}
 	}
+}
+
+// worstFindings keeps the order of those that it keeps.
+func worstFindings(findings []Finding) (kept []Finding) {
+	// JSON spells some characters in six bytes, so even the worst texts leave room for the nodes.
+	const maxTextBytes, perFinding = 224 << 10, 32
+	size, dropped := 0, make([]bool, len(findings))
+	for _, level := range []Level{LevelProblem, LevelWarning, LevelOK} {
+		for i, f := range findings {
+			if f.Level == level {
+				size += len(f.Detail) + len(f.Fix) + perFinding
+				dropped[i] = size > maxTextBytes
+			}
+		}
+	}
+	if !slices.Contains(dropped, true) {
+		return findings
+	}
+	for i, f := range findings {
+		if !dropped[i] {
+			kept = append(kept, f)
+		}
+	}
+	return append(kept, Finding{
+		Check: "findings", Level: LevelWarning, Detail: fmt.Sprintf("%d more did not fit", len(findings)-len(kept)),
+		Fix: "Mend these first, or check fewer nodes: gpu-recovery doctor NODE...",
+	})
 }

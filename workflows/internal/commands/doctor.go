@@ -10,7 +10,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/methods"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
-	"github.com/gpu-recovery/gpu-recovery/internal/text"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -100,7 +99,7 @@ func surveyFindings(node string, survey gpu.Survey) []contract.Finding {
 		}
 	}
 	for _, kind := range kinds {
-		detail := fmt.Sprintf("version %s can reset %d %s", text.Line(survey.Version, 40), counts[kind], kind)
+		detail := fmt.Sprintf("version %s can reset %d %s", survey.Version, counts[kind], kind)
 		findings = append(findings, contract.Finding{Check: "agent", Level: contract.LevelOK, Nodes: nodes, Detail: detail})
 	}
 	return findings

@@ -5,9 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/methods"
+	"github.com/gpu-recovery/gpu-recovery/internal/text"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -28,12 +30,16 @@ func surveyAll(ctx workflow.Context, nodes []string) (answers []methods.Answer) 
 			surveys[i] = step.Start(ctx, options, step.Agent.SurveyGPUs)
 		}
 		for i, node := range batch {
-			answer := methods.Answer{Node: node}
-			switch err := surveys[i].Get(ctx, &answer.Survey); {
+			var raw converter.RawValue
+			answer, err := methods.Answer{Node: node}, surveys[i].Get(ctx, &raw)
+			if err == nil {
+				answer.Survey, err = methods.ReadSurvey(raw.Payload().GetData())
+			}
+			switch {
 			case step.IsUnanswered(err):
 				answer.Failure = "no agent answers"
 			case err != nil:
-				answer.Failure = cmp.Or(step.MessageOf(err), "the agent failed")
+				answer.Failure = cmp.Or(text.Line(step.MessageOf(err), methods.MaxTextBytes), "the agent failed")
 			}
 			answers = append(answers, answer)
 		}
