@@ -125,3 +125,27 @@ func TestARolloutKeepsItsActionsAndPassesItsCancelOn(t *testing.T) {
 	assert.Contains(t, status.Message, "canceled by ann: ticket 4711")
 	assert.Equal(t, []api.ActionKind{api.ActionPause, api.ActionCancel}, recalledBy)
 }
+
+func TestASignalThatAnEarlierReleaseHandledDoesNotEndTheRecording(t *testing.T) {
+	s := newStage(t)
+	// A replay gives this to whatever is asked at that signal, and the SDK keeps it.
+	for _, asked := range []string{"actions", "actions-20"} {
+		s.OnGetVersion(asked, workflow.DefaultVersion, 1).Return(workflow.DefaultVersion)
+	}
+	s.on("Evict").After(10*time.Minute).Return(contract.Report{}, nil)
+	s.on("RecordAction").Return(nil)
+	s.at(time.Minute, func() {
+		s.SetCurrentHistoryLength(20)
+		s.signal(api.SignalApprove, api.Intent{User: "bob"})
+	})
+	s.at(2*time.Minute, func() {
+		s.SetCurrentHistoryLength(30)
+		s.signal(api.SignalCancel, byAnn)
+	})
+
+	status, _ := s.recover()
+
+	require.Len(t, status.Actions, 1)
+	assert.Equal(t, byAnn, status.Actions[0].Intent)
+	assert.Len(t, s.started("RecordAction"), 1)
+}

@@ -2,6 +2,7 @@
 package audit
 
 import (
+	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/converter"
@@ -26,10 +27,16 @@ func Read(ctx workflow.Context, kind api.ActionKind, payload converter.RawValue)
 
 // New returns the zero action for an empty intent.
 func New(ctx workflow.Context, kind api.ActionKind, intent api.Intent) api.Action {
-	if intent = request.CleanIntent(intent); intent == (api.Intent{}) || !step.HasChange(ctx, "actions") {
+	if intent = request.CleanIntent(intent); intent == (api.Intent{}) || !isRecording(ctx) {
 		return api.Action{}
 	}
 	return api.Action{Kind: kind, Intent: intent, At: workflow.Now(ctx).UTC()}
+}
+
+// isRecording is false for a signal that a worker of an earlier release has handled. The SDK keeps that answer for
+// the rest of the run, which for a pool is months, so such a run asks again under a new name in each workflow task.
+func isRecording(ctx workflow.Context) bool {
+	return step.HasChange(ctx, "actions") || step.HasChange(ctx, fmt.Sprint("actions-", workflow.GetInfo(ctx).GetCurrentHistoryLength()))
 }
 
 // InMemo returns the intent that the CLI has started the workflow with.
