@@ -31,6 +31,8 @@ type Cluster struct {
 	Clock    clock.Clock
 	Log      *slog.Logger
 	Search   *temporalx.SearchAttributes
+	// ServesGateway is set when this worker serves the agents' gateway.
+	ServesGateway bool
 	// PolicyProblem says what is wrong with the policy file, while something is.
 	PolicyProblem atomic.Pointer[string]
 

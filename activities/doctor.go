@@ -63,13 +63,21 @@ func (c *Cluster) checkPolicy() contract.Finding {
 	return contract.Finding{Check: "policy", Level: contract.LevelOK, Detail: fmt.Sprintf("%d pool(s), %d rule(s)", len(p.PoolNames()), len(p.Rules))}
 }
 
-func (c *Cluster) checkPermissions(ctx context.Context) contract.Finding {
+// needs is what this worker, with its policy, asks of the API server.
+func (c *Cluster) needs() []kube.Need {
 	needs := append(kube.Needs(), kube.HandOverNeeds(c.Policy.Current().HandOvers()...)...)
 	if spec := c.Policy.Current().Defaults.Validation; spec != nil {
 		needs = append(needs, kube.ValidationNeeds(cmp.Or(spec.Namespace, c.Kube.Namespace))...)
 	}
+	if c.ServesGateway {
+		needs = append(needs, kube.GatewayNeed())
+	}
+	return needs
+}
+
+func (c *Cluster) checkPermissions(ctx context.Context) contract.Finding {
 	finding := contract.Finding{Check: "permissions", Level: contract.LevelProblem}
-	switch denied, err := c.Kube.Denied(ctx, needs...); {
+	switch denied, err := c.Kube.Denied(ctx, c.needs()...); {
 	case err != nil:
 		finding.Detail, finding.Fix = err.Error(), "Check the worker's credentials, and that it reaches the API server."
 	case len(denied) > 0:

@@ -98,8 +98,8 @@ func TestEachVerbOfEachRuleIsNeeded(t *testing.T) {
 
 func TestDoctorAsksForWhatTheChartGrants(t *testing.T) {
 	t.Parallel()
-	asked := []grant{{verb: "create", group: "authentication.k8s.io", resource: "tokenreviews"}} // only a gateway needs it
-	for _, need := range slices.Concat(kube.Needs(), []kube.Need{kube.DeviceRuleNeed()}, kube.ValidationNeeds("gpu-recovery")) {
+	var asked []grant
+	for _, need := range slices.Concat(kube.Needs(), []kube.Need{kube.DeviceRuleNeed(), kube.GatewayNeed()}, kube.ValidationNeeds("gpu-recovery")) {
 		for _, verb := range need.Verbs {
 			asked = append(asked, grant{verb, need.Group, need.Resource, need.Namespace})
 		}

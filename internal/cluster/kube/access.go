@@ -39,6 +39,11 @@ func DeviceRuleNeed() Need {
 	return Need{Group: "resource.k8s.io", Resource: "devicetaintrules", Verbs: []string{"create", "deletecollection"}}
 }
 
+// GatewayNeed is what checking an agent's token takes.
+func GatewayNeed() Need {
+	return Need{Group: "authentication.k8s.io", Resource: "tokenreviews", Verbs: []string{"create"}}
+}
+
 // ValidationNeeds are what a validation Job takes, and the dry run of its pod.
 func ValidationNeeds(namespace string) []Need {
 	return []Need{
