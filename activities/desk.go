@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/decide/rollout"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
@@ -56,6 +57,12 @@ func (c *Cluster) lookUp(ctx context.Context, query string, question contract.Qu
 		return c.namesOfNodes(ctx, question.Selector)
 	case contract.QueryPolicy:
 		return c.policyInForce()
+	case contract.QueryRolloutPlan:
+		clean, err := rollout.Clean(question.Rollout)
+		if err != nil {
+			return nil, err
+		}
+		return c.PlanRollout(ctx, clean)
 	}
 	return struct{}{}, nil
 }

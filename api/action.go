@@ -33,8 +33,10 @@ const (
 	ActionForceNow ActionKind = "force-now"
 	ActionApprove  ActionKind = "approve"
 	// ActionPause on a recovery is the pause of its pool or its rollout, which held it back.
-	ActionPause  ActionKind = "pause"
-	ActionResume ActionKind = "resume"
+	ActionPause      ActionKind = "pause"
+	ActionResume     ActionKind = "resume"
+	ActionQuarantine ActionKind = "quarantine"
+	ActionRelease    ActionKind = "release"
 	// ActionQuarantineAgain is a quarantine by hand of a node that was under one.
 	ActionQuarantineAgain ActionKind = "quarantine-again"
 )

@@ -79,5 +79,7 @@ type NodeReport struct {
 	StateSince    time.Time `json:"stateSince,omitzero"`
 	StateReason   string    `json:"stateReason,omitempty"`
 	StateBlockers []Blocker `json:"stateBlockers,omitempty"`
+	// LastAction is the latest that a person did to the node or to one of its recoveries.
+	LastAction Action `json:"lastAction,omitzero"`
 	Status
 }

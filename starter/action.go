@@ -17,9 +17,11 @@ import (
 
 // actionsText is a section on who did what, or "".
 func actionsText(actions []api.Action) string {
-	return section("Actions", text.Map(actions, func(a api.Action) string {
-		return request.Attributed(a.At.UTC().Format(time.RFC3339)+" "+string(a.Kind), a.Intent)
-	}))
+	return section("Actions", text.Map(actions, actionText))
+}
+
+func actionText(a api.Action) string {
+	return request.Attributed(a.At.UTC().Format(time.RFC3339)+" "+string(a.Kind), a.Intent)
 }
 
 // addReasonFlag gives a command --reason. The intent is filled in and checked before the command connects to anything.

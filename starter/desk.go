@@ -45,6 +45,11 @@ func (r remote) ask(ctx context.Context, query string, question contract.Questio
 	return err
 }
 
+// needDesk returns errOldWorker unless a worker is of a release that has the desk, and what came with it.
+func (r remote) needDesk(ctx context.Context) error {
+	return r.ask(ctx, contract.QueryPing, contract.Question{}, &struct{}{}, nil)
+}
+
 func (r remote) askDesk(ctx context.Context, query string, question contract.Question, value any) error {
 	return r.viaWorker(ctx, func(ctx context.Context) error { return temporalx.AskDesk(ctx, r, query, question, value) })
 }

@@ -2,6 +2,7 @@ package starter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -24,7 +25,10 @@ func doctorCommand() *cobra.Command {
 					return err
 				}
 			}
-			return printFindings(cmd, runChecks(cmd.Context(), contract.DoctorWorkflow, "doctor", nodes))
+			return printFindings(cmd, runChecks(cmd.Context(), func(r remote) (findings []contract.Finding, err error) {
+				err = r.runAndWait(cmd.Context(), contract.DoctorWorkflow, "doctor", nodes, &findings)
+				return findings, err
+			}))
 		},
 	}
 }
@@ -46,8 +50,8 @@ func printFindings(cmd *cobra.Command, findings []contract.Finding) error {
 	return nil
 }
 
-// runChecks runs a workflow that returns findings. That it cannot be run is a finding too.
-func runChecks(ctx context.Context, workflow, id string, input any) []contract.Finding {
+// runChecks asks a worker for findings. That it cannot be asked is a finding too.
+func runChecks(ctx context.Context, check func(remote) ([]contract.Finding, error)) []contract.Finding {
 	r, err := dial(ctx)
 	if err != nil {
 		return []contract.Finding{{Check: "temporal", Level: contract.LevelProblem, Detail: err.Error(), Fix: "Check the address, and TLS or the API key if it needs them."}}
@@ -55,9 +59,12 @@ func runChecks(ctx context.Context, workflow, id string, input any) []contract.F
 	defer r.Close()
 	reached := contract.Finding{Check: "temporal", Level: contract.LevelOK, Detail: "reached at " + r.address}
 	worker := contract.Finding{Check: "worker", Level: contract.LevelOK, Detail: "answers in namespace " + r.namespace}
-	var rest []contract.Finding
-	if err := r.runAndWait(ctx, workflow, id, input, &rest); err != nil {
+	rest, err := check(r)
+	if err != nil {
 		worker.Level, worker.Detail, worker.Fix = contract.LevelProblem, err.Error(), "Check TEMPORAL_NAMESPACE, then the worker's log and its /readyz."
+	}
+	if errors.Is(err, errOldWorker) {
+		worker.Fix = "Upgrade the workers. This needs none: gpu-recovery policy validate FILE"
 	}
 	return append([]contract.Finding{reached, worker}, rest...)
 }

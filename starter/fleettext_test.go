@@ -63,7 +63,7 @@ func TestFourHundredUnlikeNodesFitTheSmallestScreen(t *testing.T) {
 
 func TestAnOutcomeThatNoLongerHoldsIsNotShownAsAPhase(t *testing.T) {
 	show := func(state api.NodeState, phase api.Phase) string {
-		return nodeText(api.NodeStatus{Node: "a", State: state}, api.Status{WorkflowID: "w", Phase: phase, Message: string(phase)}, threeAtNight)
+		return nodeText(api.NodeStatus{Node: "a", State: state}, api.Action{}, api.Status{WorkflowID: "w", Phase: phase, Message: string(phase)}, threeAtNight)
 	}
 	assert.NotContains(t, show(api.StateQuarantined, api.PhaseRecovered), "Recovered")
 	assert.NotContains(t, show(api.StateInService, api.PhaseQuarantined), "Quarantined")

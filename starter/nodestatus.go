@@ -2,6 +2,7 @@ package starter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/await"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
 )
 
 const (
@@ -30,6 +33,8 @@ func (r remote) showNode(cmd *cobra.Command, name string) error {
 		defer close(read)
 		node, absent = r.nodeState(ctx, name)
 	}()
+	acted := make(chan api.Action, 1)
+	go func() { acted <- r.lastAction(cmd, name) }()
 	latest, err := r.latest(ctx, name)
 	status := api.Status{Node: name, GPUs: []string{}, Blockers: []api.Blocker{}}
 	found := latest.WorkflowExecutionInfo != nil
@@ -37,6 +42,7 @@ func (r remote) showNode(cmd *cobra.Command, name string) error {
 		status = r.status(ctx, latest)
 	}
 	<-read
+	last := <-acted
 	switch {
 	case !found && node.State == api.StateUnknown && err != nil:
 		return err
@@ -58,8 +64,26 @@ func (r remote) showNode(cmd *cobra.Command, name string) error {
 		status.Message = "Its recoveries are not known: " + err.Error()
 	}
 	status.NoWorker = r.workers.gone.Load()
-	report := api.NodeReport{State: node.State, StateSince: node.Since, StateReason: node.Reason, StateBlockers: node.Blockers, Status: status}
-	return emit(cmd, report, nodeText(node, status, time.Now()))
+	report := api.NodeReport{State: node.State, StateSince: node.Since, StateReason: node.Reason, StateBlockers: node.Blockers, LastAction: last, Status: status}
+	return emit(cmd, report, nodeText(node, last, status, time.Now()))
+}
+
+// lastAction asks the node's recorder. It returns the zero action if there is none, or no answer.
+func (r remote) lastAction(cmd *cobra.Command, node string) api.Action {
+	ctx, cancel := context.WithTimeout(cmd.Context(), queryTimeout)
+	defer cancel()
+	var recorder contract.Recorder
+	err := r.viaWorker(ctx, func(ctx context.Context) error {
+		answer, err := r.QueryWorkflow(ctx, contract.RecorderID(node), "", contract.QueryRecordState)
+		if err != nil {
+			return err
+		}
+		return answer.Get(&recorder)
+	})
+	if temporalx.IgnoreNotFound(err) != nil && !errors.Is(err, errNoWorker) { // the state says that
+		cmd.PrintErrf("Warning: the node's last action is not known: %s\n", sanitize(err.Error()))
+	}
+	return recorder.LastAction
 }
 
 // nodeState never fails: a state that cannot be read is unknown, with the reason.
@@ -93,8 +117,11 @@ func (r remote) latest(ctx context.Context, node string) (execution, error) {
 	}
 }
 
-func nodeText(node api.NodeStatus, latest api.Status, now time.Time) string {
-	state, since, hint := stateText(node), "", ""
+func nodeText(node api.NodeStatus, last api.Action, latest api.Status, now time.Time) string {
+	state, since, hint, acted := stateText(node), "", "", ""
+	if last.Kind != "" {
+		acted = actionText(last)
+	}
 	if !node.Since.IsZero() {
 		since = fmt.Sprintf("%s (%s ago)", node.Since.UTC().Format(time.RFC3339), age(node.Since, now))
 	}
@@ -106,7 +133,8 @@ func nodeText(node api.NodeStatus, latest api.Status, now time.Time) string {
 	case node.State == api.StateQuarantined, node.State == api.StateHandedOver && !node.Deleted:
 		hint = "After the repair: gpu-recovery release " + node.Node
 	}
-	text := fields("State", state, "Node", node.Node, "Pool", node.Pool, "GPUs", strings.Join(node.GPUs, ", "), "Since", since, "Why", node.Reason, "Note", hint)
+	text := fields("State", state, "Node", node.Node, "Pool", node.Pool, "GPUs", strings.Join(node.GPUs, ", "), "Since", since, "Why", node.Reason,
+		"Last action", acted, "Note", hint)
 	if len(node.Blockers) > 0 {
 		text += "Blocked by:\n" + blockersText(node.Blockers)
 	}

@@ -105,7 +105,9 @@ type signalledPools struct {
 	Signal   string   `json:"signal"`
 	Pools    []string `json:"pools"`
 	NoWorker bool     `json:"noWorker,omitempty"`
-	Failures []string `json:"failures,omitempty"`
+	// OldWorker is set when the workers would let a new pool start unpaused.
+	OldWorker bool     `json:"oldWorker,omitempty"`
+	Failures  []string `json:"failures,omitempty"`
 }
 
 // signalAllPools goes on past any failure. It deals first with the pools that have yet to start, so that none starts unseen in between.
@@ -131,14 +133,26 @@ func (r remote) signalAllPools(cmd *cobra.Command, signal string, intent api.Int
 	}
 	failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
 	result.NoWorker, result.Failures = r.warnIfDeferred(cmd), text.Map(failures, error.Error)
+	result.OldWorker = signal == api.SignalPause && !result.NoWorker && r.warnIfNewPoolsRun(cmd)
 	var said string
 	for _, name := range result.Pools {
 		said += fmt.Sprintf("Sent %s to pool %s\n", signal, sanitize(name))
 	}
 	if signal == api.SignalPause && len(failures) == 0 {
-		said += "Any other pool starts paused. Running recoveries go on; to stop them: gpu-recovery cancel --all\nTo go on: gpu-recovery pool resume --all\n"
+		if !result.OldWorker {
+			said += "Any other pool starts paused. "
+		}
+		said += "Running recoveries go on; to stop them: gpu-recovery cancel --all\nTo go on: gpu-recovery pool resume --all\n"
 	}
 	return errors.Join(append(failures, emit(cmd, result, said))...)
+}
+
+// warnIfNewPoolsRun is for workers of an earlier release, which know no pause of all pools.
+func (r remote) warnIfNewPoolsRun(cmd *cobra.Command) (oldWorker bool) {
+	if oldWorker = errors.Is(r.needDesk(cmd.Context()), errOldWorker); oldWorker {
+		cmd.PrintErrf("Warning: %v, so only the pools named here are paused. Any other starts unpaused until the workers are upgraded.\n", errOldWorker)
+	}
+	return oldWorker
 }
 
 // allPools returns the policy's pools, or without a worker's word those that have ever run. It has the default pool even with an error.

@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,9 +39,18 @@ func policyCheckCommand() *cobra.Command {
 				return err
 			}
 			valid := contract.Finding{Check: "policy", Level: contract.LevelOK, Detail: fmt.Sprintf("%s is valid: %d pool(s), %d rule(s)", name, len(p.PoolNames()), len(p.Rules))}
-			return printFindings(cmd, append([]contract.Finding{valid}, runChecks(cmd.Context(), contract.PolicyCheckWorkflow, "policy-check", input)...))
+			found := runChecks(cmd.Context(), func(r remote) ([]contract.Finding, error) { return r.checkPolicy(cmd.Context(), input) })
+			return printFindings(cmd, append([]contract.Finding{valid}, found...))
 		},
 	}
+}
+
+// checkPolicy asks the desk first, since an older worker would leave the workflow to time out.
+func (r remote) checkPolicy(ctx context.Context, input contract.PolicyCheck) (findings []contract.Finding, err error) {
+	if err = r.needDesk(ctx); err == nil {
+		err = r.runAndWait(ctx, contract.PolicyCheckWorkflow, "policy-check", input, &findings)
+	}
+	return findings, err
 }
 
 func invalidPolicy(name string, problems policy.Problems) (findings []contract.Finding) {

@@ -148,8 +148,8 @@ func TestReleaseIsSuggestedOnlyForAQuarantinedNode(t *testing.T) {
 	for _, message := range []string{"Quarantined: it hung. After the repair: gpu-recovery release n", "An earlier quarantine still stands; to lift it: gpu-recovery release n"} {
 		latest := api.Status{WorkflowID: "w", Phase: api.PhaseFailed, Message: message}
 		for _, state := range []api.NodeState{api.StateInService, api.StateUnknown} {
-			assert.NotContains(t, nodeText(api.NodeStatus{Node: "n", State: state}, latest, time.Now()), "gpu-recovery release")
+			assert.NotContains(t, nodeText(api.NodeStatus{Node: "n", State: state}, api.Action{}, latest, time.Now()), "gpu-recovery release")
 		}
-		assert.Contains(t, nodeText(api.NodeStatus{Node: "n", State: api.StateQuarantined}, latest, time.Now()), message)
+		assert.Contains(t, nodeText(api.NodeStatus{Node: "n", State: api.StateQuarantined}, api.Action{}, latest, time.Now()), message)
 	}
 }

@@ -138,9 +138,11 @@ func completeRollouts(cmd *cobra.Command, args []string, typed string) ([]cobra.
 	})
 }
 
+const allRollouts = "WorkflowType = '" + api.RolloutWorkflow + "' AND ExecutionStatus != 'ContinuedAsNew'"
+
 // rollouts lists the last run of each rollout.
 func (r remote) rollouts(ctx context.Context, limit int) ([]execution, error) {
-	found, err := r.scan(ctx, fmt.Sprintf("WorkflowType = '%s' AND ExecutionStatus != 'ContinuedAsNew'", api.RolloutWorkflow), filter{limit: limit})
+	found, err := r.scan(ctx, allRollouts, filter{limit: limit})
 	// For a moment the list may have both a run and the one that it continued as.
 	seen := map[string]bool{}
 	return slices.DeleteFunc(found, func(e execution) bool {
@@ -161,7 +163,10 @@ func (r remote) findRollout(ctx context.Context, args []string) (execution, erro
 	}
 	e, err := r.describe(ctx, args[0], "")
 	if err == nil && e.GetType().GetName() != api.RolloutWorkflow {
-		err = fmt.Errorf("no rollout has the workflow ID %.64q; see gpu-recovery rollout list", args[0])
+		err = fmt.Errorf("no rollout has the workflow ID %.64q", args[0])
+		if some, _ := r.rollouts(ctx, 1); len(some) > 0 { // or else there is no hint
+			err = fmt.Errorf("%w; see gpu-recovery rollout list", err)
+		}
 	}
 	return e, err
 }

@@ -2,6 +2,7 @@ package starter
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,14 +11,23 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/api/serviceerror"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 func (r remote) planRollout(cmd *cobra.Command, input api.Rollout) error {
 	var plan api.RolloutPlan
-	if err := r.runAndWait(cmd.Context(), api.RolloutPlanWorkflow, "rollout-plan", input, &plan); err != nil {
+	inWorkflow := func() error {
+		return r.runAndWait(cmd.Context(), api.RolloutPlanWorkflow, "rollout-plan", input, &plan)
+	}
+	err := r.ask(cmd.Context(), contract.QueryRolloutPlan, contract.Question{Rollout: input}, &plan, inWorkflow)
+	if _, slow := errors.AsType[*serviceerror.DeadlineExceeded](err); slow {
+		err = inWorkflow() // a large fleet's plan may take longer than a query may
+	}
+	if err != nil {
 		return err
 	}
 	return emit(cmd, plan, rolloutPlanText(plan, time.Now()))

@@ -1,6 +1,10 @@
 package contract
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
+)
 
 // The desk is the workflow through which a client that may only read Temporal asks a worker.
 const (
@@ -22,14 +26,17 @@ const (
 	QueryNodeNames = "node-names"
 	// QueryPolicy has a PolicyInForce.
 	QueryPolicy = "policy"
+	// QueryRolloutPlan has an api.RolloutPlan, as api.RolloutPlanWorkflow does.
+	QueryRolloutPlan = "rollout-plan"
 )
 
 // Question narrows one of the desk's queries.
 type Question struct {
-	Node     string `json:"node,omitempty"`
-	After    string `json:"after,omitempty"`
-	Pool     string `json:"pool,omitempty"`
-	Selector string `json:"selector,omitempty"`
+	Node     string      `json:"node,omitempty"`
+	After    string      `json:"after,omitempty"`
+	Pool     string      `json:"pool,omitempty"`
+	Selector string      `json:"selector,omitempty"`
+	Rollout  api.Rollout `json:"rollout,omitzero"`
 }
 
 // Answer carries its own error, so that a query which fails means a worker that does not know it.

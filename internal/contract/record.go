@@ -98,6 +98,8 @@ type Note struct {
 	GPUs  []string        `json:"gpus,omitempty"`
 	Entry api.RecordEntry `json:"entry"`
 	Limit *RepeatOffender `json:"limit,omitempty"`
+	// Intent is set on what a person did. The entry's reason may say more than theirs.
+	Intent api.Intent `json:"intent,omitzero"`
 }
 
 // RecoveryNote is a recovery that has begun to act on its node, or has ended.
@@ -136,6 +138,8 @@ type Recorder struct {
 	QuarantinedAt time.Time  `json:"quarantinedAt,omitzero"`
 	// Released is the ID of the latest release.
 	Released string `json:"released,omitempty"`
+	// LastAction is the latest that a person did.
+	LastAction api.Action `json:"lastAction,omitzero"`
 }
 
 // Offenders are the GPUs that one recovery has brought to their limit.

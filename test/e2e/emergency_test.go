@@ -46,7 +46,11 @@ func TestEachOrderIsRecordedWithItsUserAndReason(t *testing.T) {
 	s.cliOK("quarantine", s.node.Name, "--reason", "wrong results")
 	s.cliOK("quarantine", s.node.Name, "--reason", "and too hot")
 	assert.Regexp(t, `by .+: wrong results`, s.cliOK("status"))
+	assert.Regexp(t, `Last action: .+ quarantine-again by .+: and too hot`, s.cliOK("status", s.node.Name))
 	s.cliOK("release", s.node.Name, "--reason", "reseated")
+	last := cliJSON[api.NodeReport](s, "--address="+s.relayForReaders(), "status", s.node.Name).LastAction
+	assert.Equal(t, []any{api.ActionRelease, "reseated"}, []any{last.Kind, last.Reason})
+	assert.NotEmpty(t, last.User)
 
 	s.assertOnRecord("GPURecoveryApproved", "approve", "agreed with the owner")
 	s.assertOnRecord("GPURecoveryForceRequested", "force", "db is a replica")

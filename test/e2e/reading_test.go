@@ -103,7 +103,8 @@ func TestReadingCommandsNeedOnlyReadAccess(t *testing.T) {
 		"db-budget": {"status"}, "recovering": {"status", s.node.Name}, "in-service": {"status", idle.Name}, "Draining": {"status", r.id},
 		"RolloutInProgress": {"pool", "status"}, "name: big": {"pool", "status", "BIG", "-o", "YAML"}, r.id: {"history", s.node.Name},
 		"POOL": {"list", "-o", "wide", "-l", "size!=big"}, "recoveries": {"report", "-o", "json"}, "WORKFLOW": {"rollout", "list"},
-		idle.Name + "\n": {"__complete", "inspect", relay, ""}, "big\ndefault\n": {"__complete", "list", relay, "--pool", ""},
+		"1 node(s) in 1 step(s)": {"rollout", "start", "-l", "size=big", "--gpu", "all", "--dry-run"},
+		idle.Name + "\n":         {"__complete", "inspect", relay, ""}, "big\ndefault\n": {"__complete", "list", relay, "--pool", ""},
 	} {
 		if args[0] != "__complete" {
 			args = append(args, relay)

@@ -47,13 +47,15 @@ func OfQuarantine(by contract.Owner, q contract.Quarantine) contract.Note {
 	entry := api.RecordEntry{
 		ID: text.Hash(by.Run, q.Reason), Kind: api.EntryQuarantine, At: q.Since, Reason: text.Line(q.Reason, maxReasonBytes), WorkflowID: by.WorkflowID,
 	}
+	var intent api.Intent
 	if q.User != "" {
-		entry.User, entry.Reason = q.User, q.Intent().Reason
+		intent = api.Intent{User: q.User, Reason: q.Intent().Reason}
+		entry.User, entry.Reason = intent.User, intent.Reason
 	}
 	if q.DevicesOnly {
 		entry.GPUsOut = len(q.GPUs)
 	}
-	return contract.Note{GPUs: q.GPUs, Entry: entry}
+	return contract.Note{GPUs: q.GPUs, Entry: entry, Intent: intent}
 }
 
 // OfRelease is the note of the end of a quarantine, or of a fence.
@@ -76,12 +78,12 @@ func OfAction(n contract.ActionNote) contract.Note {
 	if len(n.GPUs) == 0 {
 		n.GPUs = []string{gpu.All}
 	}
-	return contract.Note{GPUs: n.GPUs, Entry: entry}
+	return contract.Note{GPUs: n.GPUs, Entry: entry, Intent: n.Action.Intent}
 }
 
 // Signed adds to a release's note who asked for it, and why.
 func Signed(note contract.Note, i api.Intent) contract.Note {
-	if note.Entry.User = i.User; i.Reason != "" {
+	if note.Intent, note.Entry.User = i, i.User; i.Reason != "" {
 		note.Entry.Reason = i.Reason + "; " + note.Entry.Reason
 	}
 	return note

@@ -27,6 +27,10 @@ func (r *Recorder) Receive(in contract.Notes) {
 			note.GPUs = r.gpusOf(note.Entry.WorkflowID)
 		}
 		r.enqueue(note)
+		r.keepLatest(api.Action{Kind: api.ActionKind(note.Entry.Kind), Intent: note.Intent, At: note.Entry.At})
+	}
+	if in.Action != nil {
+		r.keepLatest(in.Action.Action) // its note comes a moment later
 	}
 	switch recovery := in.Recovery; {
 	case recovery == nil:
@@ -34,6 +38,12 @@ func (r *Recorder) Receive(in contract.Notes) {
 		r.End(*recovery)
 	case !r.IsOpen(recovery.Owner.Run):
 		r.Open = keepLast(append(r.Open, *recovery), maxOpen)
+	}
+}
+
+func (r *Recorder) keepLatest(action api.Action) {
+	if action.Intent != (api.Intent{}) && !action.At.Before(r.LastAction.At) {
+		r.LastAction = action
 	}
 }
 

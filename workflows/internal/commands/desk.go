@@ -15,7 +15,9 @@ type Desk struct {
 // Workflow ends at once. Temporal passes the queries of a closed workflow to any worker, side by side,
 // where those of an open one would wait in line for the worker that has it cached, alive or not.
 func (d *Desk) Workflow(ctx workflow.Context) error {
-	for _, query := range []string{contract.QueryPing, contract.QueryFleet, contract.QueryPools, contract.QueryPoolNames, contract.QueryNodeNames, contract.QueryPolicy} {
+	for _, query := range []string{
+		contract.QueryPing, contract.QueryFleet, contract.QueryPools, contract.QueryPoolNames, contract.QueryNodeNames, contract.QueryPolicy, contract.QueryRolloutPlan,
+	} {
 		err := workflow.SetQueryHandler(ctx, query, func(question contract.Question) (contract.Answer, error) { return d.Answer(query, question), nil })
 		if err != nil {
 			return err
