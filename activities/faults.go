@@ -51,9 +51,7 @@ func (c *Cluster) ViewFaults(ctx context.Context, in contract.ViewInput) (contra
 			in.Triggers = append(in.Triggers, cause.Fault.Trigger)
 		}
 	}
-	view.Rules = triage.Match(p, append(triage.Triggers(view.Standing), in.Triggers...))
-	pool := p.PoolOf(node.Labels).Name
-	triage.SetAside(&view, func(rule string) bool { return p.IsShadow(pool, rule) })
+	triage.MatchView(&view, p, p.PoolOf(node.Labels).Name, in.Triggers)
 	if !in.Since.IsZero() {
 		view.Recoveries = c.recoveriesFor(ctx, in, view.Rules)
 	}
@@ -125,17 +123,20 @@ func (c *Cluster) StandDown(ctx context.Context, in contract.StandDownInput) (bo
 
 // holdsOrder reports whether the node's fault workflow is open, and has the faults that a recovery was started for.
 func (c *Cluster) holdsOrder(ctx context.Context, recovery contract.Owner) (bool, error) {
+	state, err := c.faultState(ctx, recovery.Node)
+	return slices.ContainsFunc(state.Open, func(r contract.OpenRecovery) bool { return r.Owner.Run == recovery.Run && r.Order != nil }), err
+}
+
+// faultState is empty unless the node's fault workflow is open.
+func (c *Cluster) faultState(ctx context.Context, node string) (state triage.State, _ error) {
 	answer, err := c.Temporal.QueryWorkflowWithOptions(ctx, &client.QueryWorkflowWithOptionsRequest{
-		WorkflowID: contract.FaultsID(recovery.Node), QueryType: contract.QueryFaultState, QueryRejectCondition: enumspb.QUERY_REJECT_CONDITION_NOT_OPEN,
+		WorkflowID: contract.FaultsID(node), QueryType: contract.QueryFaultState, QueryRejectCondition: enumspb.QUERY_REJECT_CONDITION_NOT_OPEN,
 	})
 	if err != nil || answer.QueryRejected != nil {
-		return false, temporalx.IgnoreNotFound(err)
+		return state, temporalx.IgnoreNotFound(err)
 	}
-	var state contract.FaultState
-	if err := answer.QueryResult.Get(&state); err != nil {
-		return false, err
-	}
-	return slices.ContainsFunc(state.Open, func(r contract.OpenRecovery) bool { return r.Owner.Run == recovery.Run && r.Order != nil }), nil
+	err = answer.QueryResult.Get(&state)
+	return state, err
 }
 
 // finishedReset is zero for a recovery that is open, or made no reset.

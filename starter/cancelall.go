@@ -31,8 +31,10 @@ const (
 type canceledAll struct {
 	Rollouts   []string           `json:"rollouts"`
 	Recoveries []canceledRecovery `json:"recoveries"`
-	// Faults names the nodes with no rule's recovery whose faults were given up. Without a worker they are not known.
+	// Faults names the nodes with no rule's recovery whose faults were given up.
 	Faults []string `json:"faults"`
+	// UnknownFaults names the nodes whose faults are given up if any wait, which no worker has said.
+	UnknownFaults []string `json:"unknownFaults,omitempty"`
 	// UnpausedPools can start new recoveries.
 	UnpausedPools []string `json:"unpausedPools,omitempty"`
 	NoWorker      bool     `json:"noWorker,omitempty"`
@@ -71,6 +73,7 @@ func (r remote) cancelAll(cmd *cobra.Command, intent api.Intent) error {
 		more = time.Now().Before(until)
 		c.cancelListed(ctx)
 	}
+	c.dismissWaitingFaults(ctx)
 	var hint string
 	if c.mayStartMore(ctx) {
 		hint = "A new fault still starts a recovery. To hold those: gpu-recovery pool pause --all\n"
@@ -81,6 +84,7 @@ func (r remote) cancelAll(cmd *cobra.Command, intent api.Intent) error {
 	}
 	slices.Sort(c.result.Rollouts)
 	slices.Sort(c.result.Faults)
+	slices.Sort(c.result.UnknownFaults)
 	slices.SortFunc(c.result.Recoveries, func(a, b canceledRecovery) int { return cmp.Compare(a.WorkflowID, b.WorkflowID) })
 	return errors.Join(append(failures, emit(cmd, c.result, canceledText(c.result)+hint))...)
 }
@@ -99,7 +103,7 @@ func (c *canceler) cancelListed(ctx context.Context) {
 			c.locked(func() { c.result.Recoveries = append(c.result.Recoveries, canceledRecovery{e.id(), node}) })
 		}
 		if contract.RuleOfRecovery(node, e.id()) != "" {
-			c.once(contract.FaultsID(node), func() error { return c.sendDismiss(ctx, node) })
+			c.once(contract.FaultsID(node), func() error { return c.giveUpFaults(ctx, node, c.intent) })
 		}
 	})
 }
@@ -107,20 +111,20 @@ func (c *canceler) cancelListed(ctx context.Context) {
 // dismissWaitingFaults keeps a fault that waits for a retry, or behind a canceled recovery, from starting the next.
 func (c *canceler) dismissWaitingFaults(ctx context.Context) {
 	nodes, err := temporalx.NodesWithFaults(ctx, c)
-	if err != nil {
+	if delete(c.failed, contract.FaultsWorkflow); err != nil {
 		c.failed[contract.FaultsWorkflow] = fmt.Errorf("faults that wait may start recoveries: %w", err)
 	}
 	each(slices.Collect(maps.Keys(nodes)), func(node string) {
 		c.once(contract.FaultsID(node), func() error {
-			state, err := c.faultState(ctx, node)
-			switch {
-			case err != nil:
-				return c.sendDismiss(ctx, node)
-			case len(state.Pending)+len(state.Fence.Causes) == 0:
+			list := &c.result.Faults
+			if state, err := c.faultState(ctx, node); err != nil {
+				list = &c.result.UnknownFaults
+			} else if !hasWaitingFaults(state) {
 				return nil
 			}
-			if err = c.giveUpFaults(ctx, state, c.intent); err == nil {
-				c.locked(func() { c.result.Faults = append(c.result.Faults, node) })
+			err := c.giveUpFaults(ctx, node, c.intent)
+			if err == nil {
+				c.locked(func() { *list = append(*list, node) })
 			}
 			return err
 		})
@@ -193,6 +197,9 @@ func canceledText(c canceledAll) string {
 	}
 	for _, node := range c.Faults {
 		lines = append(lines, "Gave up the faults of "+node+", and lifted its fence")
+	}
+	if len(c.UnknownFaults) > 0 {
+		lines = append(lines, "Sent cancel to any faults that wait on "+text.List(c.UnknownFaults, 10)+". No worker said whether there are some; their fences will be lifted")
 	}
 	if len(lines)+len(c.Failures) == 0 {
 		lines = []string{"No recovery or rollout is running"}

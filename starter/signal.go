@@ -94,7 +94,7 @@ func (r remote) cancelOne(cmd *cobra.Command, name string, intent api.Intent) er
 	}
 	// For a node, the faults that wait behind its rule's recovery go too, or the fence would stay.
 	if node := target.summary().Node; name != target.id() && contract.RuleOfRecovery(node, target.id()) != "" {
-		if err := r.sendDismiss(cmd.Context(), node); err != nil {
+		if err := r.giveUpFaults(cmd.Context(), node, intent); err != nil {
 			return err
 		}
 	}
@@ -111,10 +111,10 @@ func (r remote) dismissFaults(cmd *cobra.Command, name string, intent api.Intent
 	if errors.Is(err, errNoWorker) {
 		return fmt.Errorf("%w. Whether faults wait on it is not known: %w", noRecovery, err)
 	}
-	if err != nil || len(state.Open) > 0 || len(state.Pending)+len(state.Fence.Causes) == 0 {
+	if err != nil || len(state.Open) > 0 || !hasWaitingFaults(state) {
 		return noRecovery
 	}
-	if err := r.giveUpFaults(cmd.Context(), state, intent); err != nil {
+	if err := r.giveUpFaults(cmd.Context(), node, intent); err != nil {
 		return err
 	}
 	return emit(cmd, map[string]string{"workflowId": contract.FaultsID(node), "signal": api.SignalCancel},
@@ -134,23 +134,12 @@ func (r remote) faultState(ctx context.Context, node string) (state contract.Fau
 	return state, err
 }
 
-// giveUpFaults has the node's recorder say who did it, since there is no recovery that would.
-func (r remote) giveUpFaults(ctx context.Context, faults contract.FaultState, intent api.Intent) error {
-	if err := r.sendDismiss(ctx, faults.Node); err != nil {
-		return err
-	}
-	note := contract.ActionNote{
-		Action: api.Action{Kind: api.ActionCancel, Intent: intent}, Target: contract.OnNode, Name: faults.Node, Node: faults.Node,
-		GPUs: contract.Withheld{Fence: &faults.Fence}.GPUs(),
-	}
-	if err := temporalx.SignalRecorder(ctx, r, contract.Notes{Node: faults.Node, Action: &note}); err != nil {
-		return fmt.Errorf("the faults of %s were given up, but that is not on record: %w", faults.Node, err)
-	}
-	return nil
+func hasWaitingFaults(state contract.FaultState) bool {
+	return len(state.Inbox)+len(state.Pending)+len(state.Fence.Causes) > 0
 }
 
-func (r remote) sendDismiss(ctx context.Context, node string) error {
-	if err := temporalx.SignalFaults(ctx, r, node, contract.SignalLook, contract.Look{Dismiss: true}); err != nil {
+func (r remote) giveUpFaults(ctx context.Context, node string, intent api.Intent) error {
+	if err := temporalx.SignalFaults(ctx, r, node, contract.SignalLook, contract.Look{Dismiss: true, Cancel: &intent}); err != nil {
 		return fmt.Errorf("giving up the faults of %s: %w", node, err)
 	}
 	return nil

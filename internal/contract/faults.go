@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpu-recovery/gpu-recovery/api"
 )
 
 // FaultState is all that is remembered of a node's faults.
@@ -38,6 +40,8 @@ type FaultState struct {
 	UnderQuarantine Fault `json:"underQuarantine,omitzero"`
 	// Dismiss is Look's, until it has been carried out.
 	Dismiss bool `json:"dismiss,omitempty"`
+	// Cancel stays until the faults that came before it have left the inbox.
+	Cancel *FaultCancel `json:"cancel,omitempty"`
 	// Shadow is the same state for the rules in shadow mode. Its Open are shadow runs.
 	Shadow *FaultState `json:"shadow,omitempty"`
 	// Muted is only a shadow's: the rules and GPUs whose run ended in a quarantine or a failure.
@@ -46,6 +50,17 @@ type FaultState struct {
 	Unfenced bool `json:"-"`
 	// Legacy is set while a run replays decisions that the first release made.
 	Legacy bool `json:"-"`
+}
+
+// FaultCancel is an operator's cancel of a node's faults.
+type FaultCancel struct {
+	// Intent is emptied once it is on record.
+	Intent api.Intent `json:"intent,omitzero"`
+	// Unread are the faults and sightings that had come, and were not matched with rules yet.
+	Unread []Fault `json:"unread,omitempty"`
+	// GPUs are those of the faults that it has dropped, apart from a recovery's own. Dropped is set if there was one.
+	GPUs    []string `json:"gpus,omitempty"`
+	Dropped bool     `json:"dropped,omitempty"`
 }
 
 // FaultEvent is an event about a fault, and perhaps a notification about its recovery.
@@ -102,6 +117,8 @@ type Look struct {
 	Covers    []Cover `json:"covers,omitempty"`
 	// Dismiss gives up the faults that have come so far. An operator's cancel or release sends it.
 	Dismiss bool `json:"dismiss,omitempty"`
+	// Cancel comes with a cancel's Dismiss. It gives up the inbox too, and goes on record if a fault waited.
+	Cancel *api.Intent `json:"cancel,omitempty"`
 }
 
 // SameCause is Repeats, whatever reasons a condition gives.
@@ -215,6 +232,8 @@ type FaultView struct {
 	// ShadowRules are in shadow mode, and ShadowStanding are their faults. Kept apart, they start nothing in a release that lacks the mode.
 	ShadowRules    []FaultRule `json:"shadowRules,omitempty"`
 	ShadowStanding []Fault     `json:"shadowStanding,omitempty"`
+	// ShadowNames are all the rules in shadow mode for the node, if there are ShadowRules.
+	ShadowNames []string `json:"shadowNames,omitempty"`
 	// Holder is the recovery that has the node's lock, or had it last.
 	Holder Owner `json:"holder,omitzero"`
 	// Recoveries are the node's, as ViewInput.Since asks for them.

@@ -14,23 +14,25 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/triggers"
 )
 
-// standingFaults finds the conditions and device taints that the policy acts on as soon as it is in force.
+// standingFaults finds the conditions, device taints and alerts that the policy acts on as soon as it is in force.
 func standingFaults(p *policy.Policy, fleet Fleet) (findings []contract.Finding) {
 	tainted := triggers.Tainted(p, fleet.Slices)
 	for _, node := range fleet.Nodes {
-		standing := triggers.Standing(p, node, tainted[node.Name])
-		if len(standing) == 0 {
+		standing, alerts := triggers.Standing(p, node, tainted[node.Name]), fleet.Alerts[node.Name]
+		if len(standing)+len(alerts) == 0 {
 			continue
 		}
-		view := contract.FaultView{
-			NodeUID: node.UID, OptedOut: triggers.IsOptedOut(node), Quarantine: marks.ReadQuarantine(node),
-			Standing: standing, Rules: triage.Match(p, triage.Triggers(standing)),
-		}
-		pool := p.PoolOf(node.Labels).Name
-		triage.SetAside(&view, func(rule string) bool { return p.IsShadow(pool, rule) })
-		active, shadowed := new(triage.State).Divide(nil, view, fleet.Now)
-		findings = append(findings, decide(p, fleet, node, active.View)...)
-		findings = append(findings, decide(p, fleet, node, shadowed.View)...)
+		view := contract.FaultView{NodeUID: node.UID, OptedOut: triggers.IsOptedOut(node), Quarantine: marks.ReadQuarantine(node), Standing: standing}
+		triage.MatchView(&view, p, p.PoolOf(node.Labels).Name, triage.Triggers(alerts))
+		active, shadowed := new(triage.State).Divide(alerts, view, fleet.Now)
+		findings = append(findings, decide(p, fleet, node, active)...)
+		findings = append(findings, decide(p, fleet, node, shadowed)...)
+	}
+	if len(fleet.Unasked) > 0 {
+		findings = append(findings, contract.Finding{
+			Check: contract.CheckFaults, Level: contract.LevelWarning, Nodes: fleet.Unasked,
+			Detail: "whether a firing alert would start a recovery is not known", Fix: "See which fire in Alertmanager, or check again.",
+		})
 	}
 	findings = contract.MergeFindings(findings)
 	for i := range findings {
@@ -39,10 +41,17 @@ func standingFaults(p *policy.Policy, fleet Fleet) (findings []contract.Finding)
 	return orOK(findings, len(p.Rules) > 0, contract.CheckFaults, "no standing fault would start a recovery")
 }
 
+// ActsOnAlerts reports whether an alert can start a recovery in a pool.
+func ActsOnAlerts(p *policy.Policy, pool string) bool {
+	return slices.ContainsFunc(p.Rules, func(r contract.Rule) bool {
+		return r.When.Alert != "" && r.Action != contract.ActionReport && !p.IsShadow(pool, r.Name)
+	})
+}
+
 // decide is the triage of a node's fault workflow that knows of no earlier fault.
-func decide(p *policy.Policy, fleet Fleet, node *corev1.Node, view contract.FaultView) (findings []contract.Finding) {
-	state := triage.State{Node: node.Name}
-	state.Take(nil, view, fleet.Now)
+func decide(p *policy.Policy, fleet Fleet, node *corev1.Node, share triage.Share) (findings []contract.Finding) {
+	state, view := triage.State{Node: node.Name}, share.View
+	state.Take(share.Received, view, fleet.Now)
 	for first := true; ; first = false {
 		order, decisions := state.Plan(view, nil, fleet.Now)
 		for _, d := range decisions {
@@ -77,8 +86,8 @@ func orderFinding(p, inForce *policy.Policy, node *corev1.Node, order *contract.
 
 // actsOn reports whether a policy has taken a fault up. A fault is taken up once, whatever the policy becomes.
 func actsOn(p *policy.Policy, node *corev1.Node, f contract.Fault) bool {
-	rule, matched := p.RuleFor(f.Trigger)
-	return matched && rule.Action != contract.ActionReport && !p.IsShadow(p.PoolOf(node.Labels).Name, rule.Name)
+	rule, matched := p.Acting(p.PoolOf(node.Labels).Name).RuleFor(f.Trigger)
+	return matched && rule.Action != contract.ActionReport
 }
 
 func faultFinding(node *corev1.Node, fix, format string, args ...any) contract.Finding {
@@ -87,6 +96,9 @@ func faultFinding(node *corev1.Node, fix, format string, args ...any) contract.F
 
 // nameOf leaves out what differs by node, so that a fleet's faults come to a few findings.
 func nameOf(f contract.Fault) string {
+	if f.Source == contract.FromAlert {
+		return "the alert " + f.Trigger.Alert
+	}
 	if f.Source == contract.FromTaint {
 		return "the device taint " + f.Trigger.DeviceTaint
 	}

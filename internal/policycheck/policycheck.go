@@ -20,6 +20,9 @@ type Fleet struct {
 	Pods    []*corev1.Pod
 	Slices  []*resourcev1.ResourceSlice
 	InForce *policy.Policy
+	// Alerts are those that fire under a rule in shadow mode, by node. Unasked are the nodes for which that is not known.
+	Alerts  map[string][]contract.Fault
+	Unasked []string
 	Now     time.Time
 }
 

@@ -140,3 +140,27 @@ func TestAHeavierRuleInShadowModeHoldsNoRecoveryBack(t *testing.T) {
 	assert.Contains(t, found(t, file, contract.CheckFaults, Fleet{Nodes: []*corev1.Node{node("a", "", "Hang", "Burnt")}}),
 		"warning [a] the condition Hang=True stands, and rule hang would start a recovery at once")
 }
+
+func TestANarrowerShadowRuleHidesNoRecovery(t *testing.T) {
+	file := faultRules + "\n  - {name: ring, when: {nodeCondition: Hang, reason: Ring}, gpus: [all], mode: shadow}"
+	fleet := Fleet{Nodes: []*corev1.Node{node("a", "", "Hang")}}
+	fleet.Nodes[0].Status.Conditions[0].Reason = "Ring"
+
+	assert.Equal(t, []string{
+		"warning [a] the condition Hang=True stands, and rule hang would start a recovery at once",
+		"warning [a] the condition Hang=True stands, and rule ring would start a recovery, but only in shadow mode",
+	}, found(t, file, contract.CheckFaults, fleet))
+	fleet.InForce = parsed(t, file)
+	assert.Contains(t, found(t, file, contract.CheckFaults, fleet)[0], "acts on it already")
+}
+
+func TestAlertsThatTheShadowHasHeardAreNoAllClear(t *testing.T) {
+	const file = "rules: [{name: lost, when: {alert: GPULost}, gpus: [all]}]"
+	fleet := Fleet{InForce: parsed(t, "defaults: {mode: shadow}\n"+file), Nodes: []*corev1.Node{node("a", ""), node("b", "")}, Unasked: []string{"b"}}
+	const unknown = "warning [b] whether a firing alert would start a recovery is not known"
+	assert.Equal(t, []string{unknown}, found(t, file, contract.CheckFaults, fleet))
+
+	fleet.Alerts = map[string][]contract.Fault{"a": {{Source: contract.FromAlert, Trigger: contract.Trigger{Alert: "GPULost"}}}}
+	assert.Equal(t, []string{"warning [a] the alert GPULost stands, and rule lost would start a recovery at once", unknown}, found(t, file, contract.CheckFaults, fleet))
+	assert.False(t, ActsOnAlerts(fleet.InForce, policy.DefaultPool))
+}

@@ -21,7 +21,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/triage"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
-	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 const (
@@ -163,9 +162,9 @@ func scan(fleet Fleet, p *policy.Policy) map[string]string {
 		if len(standing)+len(others)+len(silent) == 0 || IsOptedOut(node) {
 			continue
 		}
-		rules := triage.Match(p, triage.Triggers(standing))
-		pool := p.PoolOf(node.Labels).Name
-		shadowed := slices.DeleteFunc(text.Map(rules, func(r contract.FaultRule) string { return r.Name }), func(rule string) bool { return !p.IsShadow(pool, rule) })
+		view := contract.FaultView{Standing: standing}
+		triage.MatchView(&view, p, p.PoolOf(node.Labels).Name, nil)
+		rules := slices.Concat(view.Rules, view.ShadowRules)
 		// A detector may rewrite its message and its reason at every heartbeat.
 		for i := range standing {
 			standing[i].Text, standing[i].Trigger.Reason = "", ""
@@ -173,7 +172,7 @@ func scan(fleet Fleet, p *policy.Policy) map[string]string {
 		for i := range rules {
 			rules[i].Trigger.Reason = ""
 		}
-		found[node.Name] = fmt.Sprint(node.UID, standing, rules, shadowed, others, silent)
+		found[node.Name] = fmt.Sprint(node.UID, standing, rules, len(view.Rules), others, silent)
 	}
 	return found
 }

@@ -62,13 +62,7 @@ func (w *watcher) signalModes(ctx context.Context, known, now map[string]string,
 func modesOf(fleet Fleet, p *policy.Policy) map[string]string {
 	byPool := map[string]string{}
 	for _, pool := range p.PoolNames() {
-		var names []string
-		for _, rule := range p.Rules {
-			if p.IsShadow(pool, rule.Name) {
-				names = append(names, rule.Name)
-			}
-		}
-		byPool[pool] = strings.Join(names, " ")
+		byPool[pool] = strings.Join(p.ShadowNames(pool), " ")
 	}
 	byNode := map[string]string{}
 	for _, node := range fleet.Nodes() {

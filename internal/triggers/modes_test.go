@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 )
@@ -38,4 +39,16 @@ func TestAChangeOfModeReachesTheOpenWorkflowsThatItConcerns(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(rule+"pools: [{name: new, selector: pool=new, mode: shadow}]"), 0o600))
 		assert.Equal(t, []string{"gpu-1"}, sent())
 	})
+}
+
+func TestAShadowRuleHidesNoChangeOfReasonFromTheActiveOnes(t *testing.T) {
+	p, err := policy.Parse([]byte(`rules:
+- {name: trial, when: {nodeCondition: GPUHang, reason: "Ring*"}, gpus: [all], mode: shadow}
+- {name: fatal, when: {nodeCondition: GPUHang, reason: "*Fatal"}, gpus: [all]}`))
+	require.NoError(t, err)
+	scanned := func(reason string) map[string]string {
+		node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: "GPUHang", Status: corev1.ConditionTrue, Reason: reason}}}}
+		return scan(&site{nodes: []*corev1.Node{node}}, p)
+	}
+	assert.NotEqual(t, scanned("RingSlow"), scanned("RingFatal"))
 }

@@ -46,6 +46,9 @@ func TestShadowModeTellsWhatWouldHappenAndWritesNothing(t *testing.T) {
 	s.logXid(fakehost.GPU0, 119)
 	first := s.awaitShadowRun(1)
 	assert.Equal(t, []any{api.PhaseShadowed, api.WouldBlock, []string{name}}, []any{first.Phase, first.Shadow.Outcome, first.Shadow.Evict})
+	for _, b := range first.Shadow.Blockers {
+		assert.Empty(t, b.Hint)
+	}
 	assert.Regexp(t, "^Shadow mode.*evict "+name+".*db-budget", inbox.await(s, "shadow").Message)
 
 	s.logXid(fakehost.GPU0, 48)
@@ -117,4 +120,17 @@ func TestAStormInShadowModeTellsOfTheBreakerAndDoesNotTripIt(t *testing.T) {
 
 	assert.Contains(t, fmt.Sprint(s.awaitShadowRun(2).Shadow.Blockers), "its breaker would trip: 2 nodes faulted")
 	assert.NotContains(t, s.cliOK("pool", "status"), "breaker")
+}
+
+func TestPolicyCheckNamesTheAlertThatWouldActOnceItsRuleDoes(t *testing.T) {
+	s := newScene(t, setup{noWorker: true})
+	_, url := s.startAlertedWorker("defaults: {mode: shadow}\n" + withRules(alertRule))
+	s.await("the alert to be taken", func() error {
+		_, answer := s.postAlert(url, alertsToken, fmt.Sprintf(`"pci_bus_id":%q`, fakehost.GPU0), time.Now())
+		return unless(strings.Contains(answer, "1 of 1"), "%s", answer)
+	})
+	s.awaitShadowRun(1)
+
+	assert.Contains(t, s.cliOK("policy", "check", s.file("active.yaml", withRules(alertRule))),
+		s.node.Name+": the alert GPULost stands, and rule alert would start a recovery at once")
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/policy"
 )
 
 // The faults of rules in shadow mode have a State of their own, inside the real one.
@@ -19,10 +20,18 @@ const (
 	failureMute = 10 * time.Minute
 )
 
-// SetAside moves the rules in shadow mode, and their standing faults, to fields that the real state does not read.
-func SetAside(v *contract.FaultView, isShadow func(rule string) bool) {
-	v.ShadowRules, v.Rules = partition(v.Rules, func(r contract.FaultRule) bool { return isShadow(r.Name) })
-	v.ShadowStanding, v.Standing = partition(v.Standing, matchedBy(v.ShadowRules))
+// MatchView gives a view the rules of its standing faults, and of other triggers. The rules that act are matched as if there
+// were no others. One in shadow mode has the triggers that it would win if it acted, in fields that the real state does not read.
+func MatchView(v *contract.FaultView, p *policy.Policy, pool string, others []contract.Trigger) {
+	triggers := append(Triggers(v.Standing), others...)
+	v.Rules = Match(p, triggers)
+	v.ShadowRules, _ = partition(v.Rules, func(r contract.FaultRule) bool { return p.IsShadow(pool, r.Name) })
+	if len(v.ShadowRules) == 0 {
+		return
+	}
+	v.Rules, v.ShadowNames = Match(p.Acting(pool), triggers), p.ShadowNames(pool)
+	v.ShadowStanding, _ = partition(v.Standing, matchedBy(v.ShadowRules))
+	_, v.Standing = partition(v.Standing, onlyBy(v.ShadowRules, v.Rules))
 }
 
 func partition[T any](all []T, is func(T) bool) (those, others []T) {
@@ -42,6 +51,10 @@ func matchedBy(rules []contract.FaultRule) func(contract.Fault) bool {
 	}
 }
 
+func onlyBy(rules, others []contract.FaultRule) func(contract.Fault) bool {
+	return func(f contract.Fault) bool { return matchedBy(rules)(f) && !matchedBy(others)(f) }
+}
+
 // InShadow returns the state of the rules in shadow mode, or nil.
 func (s *State) InShadow() *State { return (*State)(s.Shadow) }
 
@@ -50,15 +63,38 @@ func (s *State) Remembered() (faults []contract.Fault) {
 	for _, standing := range s.Standing {
 		faults = append(faults, standing.Fault)
 	}
+	faults = append(faults, s.ordered()...)
+	if shadow := s.InShadow(); shadow != nil {
+		faults = slices.Concat(faults, shadow.Pending, shadow.Remembered())
+	}
+	return faults
+}
+
+// ordered returns the faults that the open recoveries were started for.
+func (s *State) ordered() (faults []contract.Fault) {
 	for _, open := range s.Open {
 		if open.Order != nil {
 			faults = append(faults, open.Order.Faults...)
 		}
 	}
-	if shadow := s.InShadow(); shadow != nil {
-		faults = slices.Concat(faults, shadow.Pending, shadow.Remembered())
-	}
 	return faults
+}
+
+// ShadowAlerts returns the alerts that count as soon as their rule turns active.
+func (s *State) ShadowAlerts(now time.Time) (alerts []contract.Fault) {
+	if s.Shadow == nil {
+		return nil
+	}
+	for _, f := range s.Shadow.Standing {
+		if isFiring(f, now) {
+			alerts = append(alerts, f.Fault)
+		}
+	}
+	return alerts
+}
+
+func isFiring(f contract.StandingFault, now time.Time) bool {
+	return f.Fault.Source == contract.FromAlert && !f.Cleared && now.Sub(f.Heard) < alertFresh
 }
 
 // Share is what one of the two states is to Take.
@@ -68,18 +104,19 @@ type Share struct {
 }
 
 // Divide gives each state its share, after it has moved what they remember of the rules whose mode has changed.
+// A fault that rules of both modes match goes to both.
 func (s *State) Divide(received []contract.Fault, v contract.FaultView, now time.Time) (active, shadowed Share) {
 	if s.Shadow == nil {
 		s.Shadow = &contract.FaultState{Node: s.Node, NodeUID: s.NodeUID}
 	}
-	isShadow := matchedBy(v.ShadowRules)
-	active.Received = s.activate(matchedBy(v.Rules), now)
-	s.shade(isShadow)
+	isShadow, onlyShadow := matchedBy(v.ShadowRules), onlyBy(v.ShadowRules, v.Rules)
+	active.Received = s.activate(onlyBy(v.Rules, v.ShadowRules), now)
+	s.shade(onlyShadow)
 	for _, f := range received {
 		if isShadow(f) || f.Sighting != "" { // a sighting's reason may be of either's rule
 			shadowed.Received = append(shadowed.Received, f)
 		}
-		if !isShadow(f) || f.Sighting != "" {
+		if !onlyShadow(f) || f.Sighting != "" {
 			active.Received = append(active.Received, f)
 		}
 	}
@@ -88,14 +125,14 @@ func (s *State) Divide(received []contract.Fault, v contract.FaultView, now time
 		Standing: v.ShadowStanding, Rules: v.ShadowRules,
 	}
 	// A condition whose reason has turned to the other's rule has not cleared.
-	active.View.Unmatched = slices.Concat(v.Unmatched, conditionsOf(v.ShadowStanding))
-	shadowed.View.Unmatched = slices.Concat(v.Unmatched, conditionsOf(v.Standing))
+	active.View.Unmatched = slices.Concat(v.Unmatched, conditionsOf(v.ShadowStanding, v.Standing))
+	shadowed.View.Unmatched = slices.Concat(v.Unmatched, conditionsOf(v.Standing, v.ShadowStanding))
 	return active, shadowed
 }
 
-func conditionsOf(faults []contract.Fault) (conditions []contract.Trigger) {
+func conditionsOf(faults, except []contract.Fault) (conditions []contract.Trigger) {
 	for _, f := range faults {
-		if f.Source == contract.FromCondition {
+		if f.Source == contract.FromCondition && !slices.ContainsFunc(except, f.Repeats) {
 			conditions = append(conditions, contract.Trigger{NodeCondition: f.Trigger.NodeCondition, Status: f.Trigger.Status})
 		}
 	}
@@ -108,10 +145,11 @@ func (s *State) activate(acts func(contract.Fault) bool, now time.Time) (again [
 	var standing []contract.StandingFault
 	pending, s.Shadow.Pending = partition(s.Shadow.Pending, acts)
 	standing, s.Shadow.Standing = partition(s.Shadow.Standing, func(f contract.StandingFault) bool { return acts(f.Fault) })
-	again = slices.DeleteFunc(pending, func(f contract.Fault) bool { return isStanding(f.Source) })
+	held := slices.Concat(s.Pending, s.ordered())
+	again = slices.DeleteFunc(pending, func(f contract.Fault) bool { return isStanding(f.Source) || slices.ContainsFunc(held, f.Repeats) })
 	for _, f := range standing {
 		s.Shadow.Covers = nil // no pretended reset answers it, should it come back to the shadow
-		if f.Fault.Source == contract.FromAlert && !f.Cleared && now.Sub(f.Heard) < alertFresh {
+		if isFiring(f, now) {
 			again = append(again, f.Fault)
 		}
 		if !f.Redated { // it keeps its own time, so that a real reset since then has answered it
@@ -144,7 +182,7 @@ func (s *State) WithdrawShadowed(v contract.FaultView) {
 	for i := range s.Open {
 		open := &s.Open[i]
 		rule := contract.RuleOfRecovery(s.Node, open.Owner.WorkflowID)
-		if (open.Order != nil || open.Answers != nil) && slices.ContainsFunc(v.ShadowRules, func(r contract.FaultRule) bool { return r.Name == rule }) {
+		if (open.Order != nil || open.Answers != nil) && slices.Contains(v.ShadowNames, rule) {
 			open.Unwanted = string(Shadowed)
 		}
 	}

@@ -177,3 +177,49 @@ func TestAReasonOfAShadowRuleDoesNotClearACondition(t *testing.T) {
 	assert.Empty(t, n.withdrawn)
 	assert.NotNil(t, n.view.Fence)
 }
+
+func TestANarrowerShadowRuleTakesNothingFromAnActiveOne(t *testing.T) {
+	const active = `rules:
+- {name: xid, when: {xid: reset}}
+- {name: check, when: {check: any}}
+- {name: hang, when: {nodeCondition: GPUHang}, gpus: [all]}
+`
+	const both = active + `- {name: xid-119, when: {xid: 119}, methods: [reboot], mode: shadow}
+- {name: check-aer, when: {check: aer}, mode: shadow}
+- {name: hang-ring, when: {nodeCondition: GPUHang, reason: Ring}, gpus: [all], mode: shadow}`
+	for rule, raise := range map[string]func(*node){
+		"xid-119": func(n *node) { n.send(n.xid(119, gpuA)) },
+		"check-aer": func(n *node) {
+			n.send(contract.Fault{Source: contract.FromCheck, Trigger: contract.Trigger{Check: "aer"}, GPU: gpuA, At: n.now})
+		},
+		"hang-ring": func(n *node) {
+			n.view.Standing = []contract.Fault{{Source: contract.FromCondition, Trigger: contract.Trigger{NodeCondition: "GPUHang", Reason: "Ring"}, At: n.now}}
+			n.send()
+		},
+	} {
+		plain, watched := newNode(t), newNode(t)
+		plain.use(active)
+		watched.use(both)
+		for _, n := range []*node{plain, watched} {
+			raise(n)
+			n.pass(time.Minute)
+			n.send()
+			require.Len(t, n.orders, 1, rule)
+		}
+		assert.Equal(t, []string{rule}, watched.shadows)
+		assert.Equal(t, []any{plain.orders, plain.actions, plain.view.Fence, plain.Unmatched}, []any{watched.orders, watched.actions, watched.view.Fence, watched.Unmatched})
+		assert.Empty(t, watched.withdrawn)
+
+		watched.switchTo("defaults: {mode: shadow}\n" + both)
+		assert.Equal(t, []Action{Shadowed}, watched.withdrawn, "the wider rule has turned to shadow mode behind %s", rule)
+	}
+}
+
+func TestRemovingAShadowRuleReportsNoFaultTwice(t *testing.T) {
+	n := newNode(t)
+	n.use(rules + "\n- {name: narrow, when: {xid: 119}, mode: shadow}")
+	n.send(n.xid(119, gpuA))
+	n.Shadow.Pending, n.Shadow.NotBefore = n.orders[0].Faults, n.now.Add(time.Minute) // as while the agent is asked
+	n.switchTo(rules)
+	assert.Empty(t, n.Pending)
+}

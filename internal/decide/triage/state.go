@@ -79,7 +79,7 @@ func merge(list *[]contract.Fault, f contract.Fault) bool {
 func (s *State) Take(received []contract.Fault, v contract.FaultView, now time.Time) (decisions []Decision) {
 	if v.NodeUID != s.NodeUID && s.NodeUID != "" {
 		// The node was replaced, so the old state does not apply.
-		*s = State{Node: s.Node, Inbox: s.Inbox, Open: s.Open, Events: s.Events, Shadow: s.Shadow, Legacy: s.Legacy, Unfenced: s.Unfenced}
+		*s = State{Node: s.Node, Inbox: s.Inbox, Open: s.Open, Events: s.Events, Cancel: s.Cancel, Shadow: s.Shadow, Legacy: s.Legacy, Unfenced: s.Unfenced}
 		for i := range s.Open {
 			s.Open[i].Dismissed = !s.Unfenced
 		}
@@ -90,8 +90,9 @@ func (s *State) Take(received []contract.Fault, v contract.FaultView, now time.T
 		s.adopt(v)
 	}
 	fresh, decisions := s.dropRepeats(received, v, now)
+	fresh, canceled := s.cancel(v, fresh)
 	fresh, dismissed := s.dismiss(v, fresh)
-	decisions = append(decisions, dismissed...)
+	decisions = slices.Concat(decisions, canceled, dismissed)
 	waiting := s.Pending
 	s.Pending = nil
 	for _, f := range slices.Concat(waiting, fresh) {

@@ -69,9 +69,10 @@ func (n *node) look() {
 	require.NoError(n.t, json.Unmarshal(carried, &n.State))
 
 	received := n.Inbox
-	n.Inbox, n.view.Rules = nil, Match(n.policy, Triggers(received, n.Pending, n.Remembered(), n.view.Standing, n.fenced()))
+	n.Inbox = nil
 	view := n.view
-	if SetAside(&view, func(rule string) bool { return n.policy.IsShadow(policy.DefaultPool, rule) }); n.Shadow != nil || len(view.ShadowRules) > 0 {
+	MatchView(&view, n.policy, policy.DefaultPool, Triggers(received, n.Pending, n.Remembered(), n.fenced()))
+	if n.view.Rules = view.Rules; n.Shadow != nil || len(view.ShadowRules) > 0 {
 		active, shadowed := n.Divide(received, view, n.now)
 		received, view = active.Received, active.View
 		defer n.lookInShadow(shadowed)

@@ -13,6 +13,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/triage"
 	"github.com/gpu-recovery/gpu-recovery/internal/gpu"
 	"github.com/gpu-recovery/gpu-recovery/internal/text"
+	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/recovery"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
@@ -29,6 +30,10 @@ type handler struct {
 	// ended is applied at the next evaluation, so that no decision uses a view from before a recovery's end.
 	ended     []endedRecovery
 	shadowing shadowing
+	// awaitingView have left the inbox, and are not decided on yet.
+	awaitingView []contract.Fault
+	cancels      int
+	actions      audit.Writer
 }
 
 type endedRecovery struct {
@@ -56,6 +61,9 @@ func Workflow(ctx workflow.Context, state triage.State) error {
 	}
 	h.endEarlierShadows(ctx)
 	for {
+		if step.HistoryIsLong(ctx) {
+			h.actions.Flush(ctx)
+		}
 		step.LetHandlersRun(ctx)
 		if step.HistoryIsLong(ctx) && len(h.Inbox) <= triage.MaxFaults {
 			return workflow.NewContinueAsNewError(ctx, contract.FaultsWorkflow, h.State) // the new run evaluates first
@@ -99,6 +107,7 @@ func (h *handler) listen(ctx workflow.Context) error {
 		var look contract.Look
 		if h.catchUp(ctx); !h.Legacy && converter.GetDefaultDataConverter().FromPayload(payload.Payload(), &look) == nil {
 			h.Note(look)
+			h.noteCancel(ctx, look)
 		}
 		h.changed = true
 	})
@@ -110,7 +119,7 @@ func (h *handler) listen(ctx workflow.Context) error {
 func (h *handler) evaluate(ctx workflow.Context) error {
 	h.catchUp(ctx)
 	received, ended := h.Inbox, h.ended
-	h.Inbox, h.ended, h.changed = nil, nil, false
+	h.awaitingView, h.Inbox, h.ended, h.changed = received, nil, nil, false
 	for i, e := range ended {
 		if ended[i].OpenRecovery = h.End(e.run, e.outcome, workflow.Now(ctx)); h.Unfenced {
 			h.reportFailure(ctx, ended[i])
@@ -121,6 +130,7 @@ func (h *handler) evaluate(ctx workflow.Context) error {
 	if err := step.Start(ctx, step.OnCluster("Look at "+h.Node, 0), step.Cluster.ViewFaults, input).Get(ctx, &view); err != nil {
 		return err
 	}
+	h.awaitingView = nil
 	active, shadowed, hasShadow := triage.Share{Received: received, View: view}, triage.Share{}, h.hasShadow(ctx, view)
 	if hasShadow {
 		active, shadowed = h.Divide(received, view, workflow.Now(ctx))
@@ -139,6 +149,7 @@ func (h *handler) evaluate(ctx workflow.Context) error {
 func (h *handler) act(ctx workflow.Context, share triage.Share, ended []endedRecovery) error {
 	watched, view := len(h.Open), share.View
 	decisions := h.Take(share.Received, view, workflow.Now(ctx))
+	h.recordCancel(ctx)
 	if h.shadowing.on {
 		h.WithdrawShadowed(view)
 	}
@@ -146,8 +157,7 @@ func (h *handler) act(ctx workflow.Context, share triage.Share, ended []endedRec
 		h.watch(ctx, open.Owner, nil)
 	}
 	if h.Due(workflow.Now(ctx)) {
-		h.readJournal(ctx, view)
-		order, more := h.Plan(view, h.survey(ctx, view), workflow.Now(ctx))
+		order, more := h.plan(ctx, view)
 		if decisions = append(decisions, more...); order != nil {
 			if err := h.execute(ctx, order); err != nil {
 				return err
@@ -164,6 +174,15 @@ func (h *handler) act(ctx workflow.Context, share triage.Share, ended []endedRec
 	h.reportDecisions(ctx, decisions)
 	h.recordFaults(ctx, decisions)
 	return nil
+}
+
+func (h *handler) plan(ctx workflow.Context, view contract.FaultView) (*contract.FaultOrder, []triage.Decision) {
+	h.readJournal(ctx, view)
+	devices := h.survey(ctx, view)
+	if h.IsCanceling() { // it came while the agent was asked
+		return nil, nil
+	}
+	return h.Plan(view, devices, workflow.Now(ctx))
 }
 
 // readJournal asks the agent for its last resets, which Temporal may have forgotten. Without them, a fault may get a second one.
@@ -251,8 +270,8 @@ func (h *handler) awaitChange(ctx workflow.Context) (done bool, err error) {
 	case !wake.IsZero():
 	case h.HasOpen():
 		err = workflow.Await(ctx, shouldWake)
-	case len(h.Events) > 0:
-		err = workflow.Await(ctx, func() bool { return shouldWake() || len(h.Events) == 0 })
+	case !h.hasWrittenAll():
+		err = workflow.Await(ctx, func() bool { return shouldWake() || h.hasWrittenAll() })
 		if step.LetHandlersRun(ctx); !shouldWake() {
 			return true, err
 		}
@@ -261,6 +280,8 @@ func (h *handler) awaitChange(ctx workflow.Context) (done bool, err error) {
 	}
 	return false, err
 }
+
+func (h *handler) hasWrittenAll() bool { return len(h.Events) == 0 && h.actions.Idle() }
 
 func (h *handler) self(ctx workflow.Context) contract.Owner {
 	execution := workflow.GetInfo(ctx).WorkflowExecution

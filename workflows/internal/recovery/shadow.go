@@ -52,6 +52,9 @@ func Shadow(ctx workflow.Context, input json.RawMessage) (api.Status, error) {
 		would, r.status.Work = api.Shadow{Outcome: api.WouldFail, Why: step.MessageOf(err), Blockers: r.finalReport.Blockers}, api.Work{}
 	}
 	would.Fence = in.Fence
+	for i := range would.Blockers {
+		would.Blockers[i].Hint = "" // there is no recovery to force or approve
+	}
 	r.endShadow(ctx, api.PhaseShadowed, would)
 	r.tellOfShadow(step.Uncancelled(ctx))
 	return r.status, nil
