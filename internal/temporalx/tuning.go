@@ -11,7 +11,7 @@ import (
 )
 
 // Tuned adds what every connection of the product has.
-func Tuned(options client.Options, logger *slog.Logger) client.Options {
+func Tuned(options client.Options, connectTimeout time.Duration, logger *slog.Logger) client.Options {
 	options.Logger = log.NewStructuredLogger(logger)
 	// Payloads here are small, and gzip would cost both ends more than it saves.
 	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
@@ -19,6 +19,6 @@ func Tuned(options client.Options, logger *slog.Logger) client.Options {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, 2*time.Second
 	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions,
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}))
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}))
 	return options
 }

@@ -10,11 +10,14 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+	watchtools "k8s.io/client-go/tools/watch"
 )
 
 // bareLoop is the limit that the cluster sets to any drainer: the least that client-go must do for the same
@@ -49,8 +52,9 @@ func (b bareLoop) drain() error {
 	if err != nil {
 		return err
 	}
-	onNode.ResourceVersion = pods.ResourceVersion
-	changes, err := b.api.CoreV1().Pods(b.Name).Watch(b.ctx, onNode)
+	// The API server ends a watch that falls behind.
+	changes, err := watchtools.NewRetryWatcherWithContext(b.ctx, pods.ResourceVersion, cache.NewListWatchFromClient(
+		b.api.CoreV1().RESTClient(), "pods", b.Name, fields.OneTermEqualSelector("spec.nodeName", b.node)))
 	if err != nil {
 		return err
 	}

@@ -2,8 +2,11 @@ package e2e
 
 import (
 	"context"
+	"io"
 	"log/slog"
+	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -104,6 +107,45 @@ func TestAnAgentBehindTheGatewayReportsAFaultAndResetsThroughAWorkersDeathAndANe
 	s.start().ends(completed)
 }
 
+// balance stands in for a Service, which sends each new connection to a worker that is ready.
+func (s gatewayScene) balance(ready *atomic.Pointer[testenv.Gateway]) (address string) {
+	listener, err := new(net.ListenConfig).Listen(s.ctx, "tcp", "127.0.0.1:0")
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = listener.Close() })
+	carry := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := new(net.Dialer).DialContext(s.ctx, "tcp", ready.Load().Address); err == nil {
+				go carry(near, far)
+				go carry(far, near)
+			}
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func TestAnAgentLeavesAFrozenWorkerBeforeItIsTakenForAbsent(t *testing.T) {
+	s := newGatewayScene(t)
+	var ready atomic.Pointer[testenv.Gateway]
+	ready.Store(s.gateway)
+	balanced := *s.gateway
+	balanced.Address = s.balance(&ready)
+	_, err := balanced.StartAgent(s.ctx, s.node.Name, s.host.Root())
+	require.NoError(t, err)
+	twin, err := s.gateway.Twin(s.ctx)
+	require.NoError(t, err)
+
+	require.NoError(t, s.worker.Freeze())
+	ready.Store(twin)
+	s.worker, err = s.StartWorker(s.ctx, twin.WorkerFlags()...)
+	require.NoError(t, err)
+
+	s.start().assertRecovers()
+}
+
 func TestTheGatewayRefusesEveryMethodThatAnAgentDoesNotNeed(t *testing.T) {
 	s := newGatewayScene(t)
 	conn, ctx := s.dial(), s.bearing(s.podToken(testenv.GatewayAccount, s.node.Name, gateway.Audience))
@@ -119,7 +161,7 @@ func TestTheGatewayRefusesEveryMethodThatAnAgentDoesNotNeed(t *testing.T) {
 		assert.ErrorContains(t, err, "the gateway refuses", method.MethodName)
 	}
 	assert.ElementsMatch(t, []string{"GetSystemInfo", "DescribeNamespace"}, served)
-	assert.Empty(t, service.WorkflowService_ServiceDesc.Streams, "the gateway checks no streams")
+	assert.Empty(t, service.WorkflowService_ServiceDesc.Streams, "these would need a test too")
 
 	for _, other := range []grpc.ServiceDesc{operatorservice.OperatorService_ServiceDesc, grpc_health_v1.Health_ServiceDesc} {
 		for _, method := range other.Methods {
@@ -227,6 +269,11 @@ func TestTheGatewayTakesOnlyAgentsTokensAndTheAPIServerDoesNotTakeThose(t *testi
 		assert.Equal(t, codes.Unauthenticated, status.Code(err), why)
 		assert.ErrorContains(t, err, why)
 	}
+
+	// The refusal does not wait for the request, so nobody without a token can fill the worker's memory.
+	silent, err := s.dial().NewStream(s.bearing(""), &grpc.StreamDesc{ClientStreams: true}, service.WorkflowService_GetSystemInfo_FullMethodName)
+	require.NoError(t, err)
+	assert.Equal(t, codes.Unauthenticated, status.Code(silent.RecvMsg(&emptypb.Empty{})))
 
 	config := rest.AnonymousClientConfig(s.Cluster.Config)
 	config.BearerToken, config.Timeout = s.podToken(testenv.GatewayAccount, s.node.Name, gateway.Audience), time.Minute

@@ -31,9 +31,6 @@ type call struct {
 func (c call) identity() string { return "agent@" + c.node }
 
 func (c call) serve(ctx context.Context, request any) (any, error) {
-	if !c.allowance.calls.Allow() {
-		return nil, tooMany(c.node, "calls a second")
-	}
 	if r, ok := request.(interface{ GetNamespace() string }); ok && !slices.Contains([]string{"", anyNamespace, c.namespace}, r.GetNamespace()) {
 		return nil, denied("it serves only its own namespace")
 	}

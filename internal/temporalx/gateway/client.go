@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"time"
 
 	"go.temporal.io/sdk/client"
 	"google.golang.org/grpc"
@@ -17,6 +18,9 @@ import (
 
 // anyNamespace stands for the workers' namespace, which an agent does not know.
 const anyNamespace = "gpu-recovery-gateway"
+
+// An agent leaves a frozen worker for another well before a recovery takes it for absent.
+const pingEvery, answerTimeout = 10 * time.Second, 4 * time.Second
 
 // Route is an agent's way to a gateway. Both files are read whenever they are needed, since they are renewed.
 type Route struct{ Address, TokenFile, CAFile string }
@@ -37,7 +41,8 @@ func (r Route) Options(log *slog.Logger) (options client.Options, err error) {
 		HostPort: r.Address, Namespace: anyNamespace, Credentials: client.NewAPIKeyDynamicCredentials(r.token), WorkerHeartbeatInterval: -1,
 	}
 	options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(renewedTrust{trust, r})}
-	return temporalx.Tuned(options, log), nil
+	options.ConnectionOptions.KeepAliveTime, options.ConnectionOptions.KeepAliveTimeout = pingEvery, answerTimeout
+	return temporalx.Tuned(options, answerTimeout, log), nil
 }
 
 func (r Route) token(context.Context) (string, error) {

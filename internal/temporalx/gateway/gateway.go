@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"path"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,8 +27,8 @@ import (
 const Audience = "gpu-recovery"
 
 const (
-	// maxStreams is above what an agent's 32 activities and its poll need.
-	maxStreams = 64
+	// unreadBytes is how much of a request is taken in before its token has passed.
+	unreadBytes = 64 << 10
 	// connectionAge spreads the agents over the workers again after a restart.
 	connectionAge = time.Hour
 	stopTimeout   = 3 * time.Second
@@ -82,17 +81,15 @@ func New(config Config) (*Gateway, error) {
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	g.server = grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(keys.tlsConfig())),
-		grpc.UnaryInterceptor(g.intercept),
-		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxConcurrentStreams(2*maxCalls), grpc.MaxHeaderListSize(2*maxTokenBytes), grpc.StaticStreamWindowSize(unreadBytes),
 		grpc.ConnectionTimeout(10*time.Second),
-		// Each idle connection would otherwise keep its own buffers.
-		grpc.SharedWriteBuffer(true), grpc.ReadBufferSize(0),
+		grpc.ReadBufferSize(0), // each idle connection would keep its own
 		grpc.KeepaliveParams(keepalive.ServerParameters{
 			Time: time.Minute, Timeout: 20 * time.Second, MaxConnectionIdle: 5 * time.Minute, MaxConnectionAge: connectionAge,
 		}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingEvery / 2, PermitWithoutStream: true}),
 	)
-	workflowservice.RegisterWorkflowServiceServer(g.server, service)
+	g.server.RegisterService(g.guarded(workflowservice.WorkflowService_ServiceDesc), service)
 	return g, nil
 }
 
@@ -109,20 +106,47 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func (g *Gateway) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, forward grpc.UnaryHandler) (response any, err error) {
-	node, err := g.tokens.authenticate(ctx)
-	if err == nil {
-		response, err = call{Gateway: g, node: node, allowance: g.limits.of(node), forward: forward}.serve(ctx, request)
+// guarded serves each method as a stream, which is the same on the wire. gRPC would read a unary request whole before anyone could refuse it.
+func (g *Gateway) guarded(service grpc.ServiceDesc) *grpc.ServiceDesc {
+	guarded := &grpc.ServiceDesc{ServiceName: service.ServiceName, HandlerType: service.HandlerType}
+	for _, method := range service.Methods {
+		guarded.Streams = append(guarded.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: func(server any, stream grpc.ServerStream) error {
+			node, err := g.tokens.authenticate(stream.Context())
+			if err == nil {
+				err = g.relay(node, server, method, stream)
+			}
+			return g.conclude(stream.Context(), node, method.MethodName, err)
+		}})
 	}
+	return guarded
+}
+
+func (g *Gateway) relay(node string, server any, method grpc.MethodDesc, stream grpc.ServerStream) error {
+	allowance := g.limits.of(node)
+	if !allowance.calls.Allow() || !allowance.open.TryAcquire(1) {
+		return tooMany(node, "calls")
+	}
+	defer allowance.open.Release(1)
+	response, err := method.Handler(server, stream.Context(), stream.RecvMsg, func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, forward grpc.UnaryHandler) (any, error) {
+		return call{Gateway: g, node: node, allowance: allowance, forward: forward}.serve(ctx, request)
+	})
+	if err != nil {
+		return err
+	}
+	return stream.SendMsg(response)
+}
+
+// conclude counts a call, and logs a refusal.
+func (g *Gateway) conclude(ctx context.Context, node, method string, err error) error {
 	// Temporal's client has made errors of its own from the statuses, and the agent's needs them back.
 	answer := serviceerror.ToStatus(err)
 	calls.WithLabelValues(answer.Code().String()).Inc()
 	if code := answer.Code(); code == codes.Unauthenticated || code == codes.PermissionDenied || code == codes.ResourceExhausted {
 		g.warnings.Do(func() {
-			g.log.Warn("An agent's call was refused", "node", node, "address", addressOf(ctx), "method", path.Base(info.FullMethod), "error", answer.Message())
+			g.log.Warn("An agent's call was refused", "node", node, "address", addressOf(ctx), "method", method, "error", answer.Message())
 		})
 	}
-	return response, answer.Err()
+	return answer.Err()
 }
 
 func denied(format string, args ...any) error {

@@ -14,7 +14,7 @@ import (
 // The limits are for each node, on each worker.
 const (
 	// An agent with all its 32 activities running makes 11 calls a second.
-	callRate, callBurst = 25, 250
+	callRate, callBurst, maxCalls = 25, 250, 48
 	// Twice what an agent allows itself.
 	faultRate, faultBurst = 2, 128
 	// An agent has one poll. Those of a machine that lost its power stay for up to pollTimeout.
@@ -27,14 +27,17 @@ const (
 // allowance is what one node may still ask.
 type allowance struct {
 	calls, faults *rate.Limiter
-	polls         *semaphore.Weighted
+	open, polls   *semaphore.Weighted
 }
 
 type limits = table[*allowance]
 
 func newLimits() *limits {
 	return newTable(func() *allowance {
-		return &allowance{rate.NewLimiter(callRate, callBurst), rate.NewLimiter(faultRate, faultBurst), semaphore.NewWeighted(maxPolls)}
+		return &allowance{
+			calls: rate.NewLimiter(callRate, callBurst), faults: rate.NewLimiter(faultRate, faultBurst),
+			open: semaphore.NewWeighted(maxCalls), polls: semaphore.NewWeighted(maxPolls),
+		}
 	})
 }
 

@@ -53,7 +53,7 @@ func TestAFloodOfFaultsIsCutOff(t *testing.T) {
 		}}
 		fault, err := converter.GetDefaultDataConverter().ToPayloads(contract.Fault{Source: contract.FromKernel})
 		require.NoError(t, err)
-		for range callBurst {
+		for range 2 * faultBurst {
 			_, err = c.serve(t.Context(), &service.SignalWithStartWorkflowExecutionRequest{WorkflowId: contract.FaultsID("gpu-1"), SignalName: contract.SignalFault, SignalInput: fault})
 		}
 		assert.Equal(t, faultBurst, passed)

@@ -29,7 +29,9 @@ const (
 	reviewsAtOnce = 16
 	// Each address may have this many tokens refused, so that nobody can load the API server through the gateway.
 	refusalRate, refusalBurst = 1, 20
-	maxTokenBytes             = 16 << 10
+	// A kubelet can mint any number of good tokens, so each node may have only this many reviewed.
+	tokenEvery, tokenBurst = 30 * time.Second, 10
+	maxTokenBytes          = 16 << 10
 )
 
 // NodeOf returns the node of an agent's token, or why it is none. An error means that this is not known.
@@ -39,9 +41,10 @@ type tokens struct {
 	nodeOf NodeOf
 	clock  clock.PassiveClock
 	// known has a review for the hash of each good token.
-	known    *lru.Cache
-	refusals *table[*rate.Limiter]
-	reviews  *semaphore.Weighted
+	known *lru.Cache
+	// refusals are counted by address, and passes by node.
+	refusals, passes *table[*rate.Limiter]
+	reviews          *semaphore.Weighted
 }
 
 type review struct {
@@ -53,6 +56,7 @@ func newTokens(nodeOf NodeOf) *tokens {
 	return &tokens{
 		nodeOf: nodeOf, clock: clock.RealClock{}, known: lru.New(maxRemembered), reviews: semaphore.NewWeighted(reviewsAtOnce),
 		refusals: newTable(func() *rate.Limiter { return rate.NewLimiter(refusalRate, refusalBurst) }),
+		passes:   newTable(func() *rate.Limiter { return rate.NewLimiter(rate.Every(tokenEvery), tokenBurst) }),
 	}
 }
 
@@ -82,17 +86,23 @@ func (t *tokens) authenticate(ctx context.Context) (string, error) {
 	return node, err
 }
 
+var errBarred = status.Error(codes.ResourceExhausted, "the gateway has refused too many tokens from this address")
+
 func (t *tokens) review(ctx context.Context, token string) (string, error) {
 	// A review ends even if its caller has left, or hanging up would dodge the count of refusals.
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 	defer cancel()
+	refusals := t.refusals.of(addressOf(ctx))
+	barred := func() bool { return refusals.TokensAt(t.clock.Now()) < 1 }
+	if barred() {
+		return "", errBarred
+	}
 	if t.reviews.Acquire(limited, 1) != nil {
 		return "", status.Error(codes.Unavailable, "the gateway is busy checking other tokens")
 	}
 	defer t.reviews.Release(1)
-	refusals := t.refusals.of(addressOf(ctx))
-	if refusals.TokensAt(t.clock.Now()) < 1 {
-		return "", status.Error(codes.ResourceExhausted, "the gateway has refused too many tokens from this address")
+	if barred() { // by the reviews that it has waited for
+		return "", errBarred
 	}
 	node, refusal, err := t.nodeOf(limited, token)
 	switch {
@@ -101,6 +111,9 @@ func (t *tokens) review(ctx context.Context, token string) (string, error) {
 	case refusal != "":
 		refusals.ReserveN(t.clock.Now(), 1)
 		return "", status.Error(codes.Unauthenticated, "the gateway refuses the token: "+refusal)
+	case !t.passes.of(node).AllowN(t.clock.Now(), 1):
+		refusals.ReserveN(t.clock.Now(), 1)
+		return "", tooMany(node, "new tokens")
 	}
 	return node, nil
 }

@@ -82,3 +82,15 @@ func TestAFloodOfBadTokensDoesNotReachTheAPIServerOrLockOutAKnownAgent(t *testin
 	assert.Equal(t, 1+refusalBurst, server.reviews)
 	assert.Equal(t, codes.OK, codeFor(tokens, "known"))
 }
+
+func TestANodeThatMintsTokensHasOnlyAFewReviewed(t *testing.T) {
+	server := &apiServer{}
+	tokens, _ := newTestTokens(server)
+
+	for i := range 1000 {
+		assert.Equal(t, i < tokenBurst, codeFor(tokens, fmt.Sprint(i)) == codes.OK)
+	}
+
+	assert.Equal(t, tokenBurst+refusalBurst, server.reviews)
+	assert.Equal(t, tokenBurst, tokens.known.Len())
+}

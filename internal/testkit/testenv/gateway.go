@@ -38,6 +38,15 @@ func (s *Site) NewGateway(ctx context.Context) (*Gateway, error) {
 	return g, errors.Join(err, g.Renew())
 }
 
+// Twin is the same gateway at another address, for a second worker.
+func (g *Gateway) Twin(ctx context.Context) (*Gateway, error) {
+	var port string
+	err := reservePorts(ctx, &port)
+	twin := *g
+	twin.Address = local(port)
+	return &twin, err
+}
+
 // Renew writes a certificate with a new key.
 func (g *Gateway) Renew() error {
 	certPEM, keyPEM, err := g.site.Cluster.authority.issue(pkix.Name{CommonName: "gateway"}, x509.ExtKeyUsageServerAuth)
