@@ -99,6 +99,7 @@ func (c *Cluster) Untaint(ctx context.Context, in contract.UntaintInput) error {
 		replaced = !marks.Run(ending.Owner).Is(node)
 		return nil
 	})
+	c.Kube.Tenants.RunEnded(ending.Owner.Run)
 	if err == nil && fenced && contract.RuleOfRecovery(ending.Owner.Node, ending.Owner.WorkflowID) == "" {
 		// A rule's recovery may be queued for the same fault. Failing this, it stands down when its turn comes.
 		_ = temporalx.SignalFaults(ctx, c.Temporal, ending.Owner.Node, contract.SignalLook, contract.Look{Covers: []contract.Cover{*in.Answered}})

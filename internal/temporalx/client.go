@@ -13,10 +13,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/contrib/envconfig"
-	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/temporal"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
@@ -32,15 +29,7 @@ func Options(logger *slog.Logger) (client.Options, error) {
 	followRotation(&options, profile, logger)
 	options.HostPort = cmp.Or(options.HostPort, client.DefaultHostPort)
 	options.Namespace = cmp.Or(options.Namespace, client.DefaultNamespace)
-	options.Logger = log.NewStructuredLogger(logger)
-	// Payloads here are small, and gzip would cost both ends more than it saves.
-	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
-	// gRPC would otherwise wait up to 10 s between tries, longer than a recovery waits for a reset's result after an outage.
-	reconnect := backoff.DefaultConfig
-	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, 2*time.Second
-	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions,
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}))
-	return options, nil
+	return Tuned(options, 20*time.Second, logger), nil
 }
 
 // Describe returns what Temporal knows of a run, or of a workflow's latest. Its getters also work on nil.

@@ -22,7 +22,6 @@ import (
 	"go.temporal.io/sdk/client"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	grpcstatus "google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -40,11 +39,12 @@ var readersCalls = regexp.MustCompile(`^(GetSystemInfo|Describe(Namespace|TaskQu
 // relayForReaders returns an address of Temporal that refuses every other call.
 func (s *scene) relayForReaders() string {
 	s.t.Helper()
-	target, err := grpc.NewClient(s.Temporal.Address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	require.NoError(s.t, err)
 	listener, err := new(net.ListenConfig).Listen(s.ctx, "tcp", "127.0.0.1:0")
 	require.NoError(s.t, err)
-	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+	near, far := testenv.RelayCredentials(listener.Addr().String(), s.Temporal.Address)
+	target, err := grpc.NewClient(s.Temporal.Address, grpc.WithTransportCredentials(far))
+	require.NoError(s.t, err)
+	server := grpc.NewServer(grpc.Creds(near), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		method, _ := grpc.MethodFromServerStream(stream)
 		if !readersCalls.MatchString(path.Base(method)) {
 			return grpcstatus.Error(codes.PermissionDenied, "Request unauthorized.")

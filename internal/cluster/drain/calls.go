@@ -17,6 +17,7 @@ type answer struct {
 }
 
 func (d *Drainer) send(ctx context.Context, c *call, wanted *proof) {
+	d.shared = wanted
 	var turn chan struct{}
 	nextTurn := make(chan struct{})
 	if key := c.pdbs.key(); !c.deletes && key != "" {
@@ -75,7 +76,9 @@ func (d *Drainer) remove(ctx context.Context, c *call, wanted *proof) error {
 }
 
 func (d *Drainer) answered(a answer) {
-	d.pacer.answered(a.call, a.err, d.Clock.Now())
+	if d.pacer.answered(a.call, a.err, d.Clock.Now()); a.err != nil {
+		d.shared = nil
+	}
 	if a.err == nil && a.call.waited && isInGang(a.call.pod) {
 		d.order.begun[workload.Of(a.call.pod)] = true
 	}

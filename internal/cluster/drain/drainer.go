@@ -89,7 +89,9 @@ type Drainer struct {
 	replacements replacements
 	order        *order
 	misread      map[types.UID]bool
-	answers      chan answer
+	// shared is the proof of the latest evictions, unless one has failed since.
+	shared  *proof
+	answers chan answer
 	// turns holds, for each set of budgets, a channel that closes when its next eviction may be sent.
 	turns map[string]chan struct{}
 	// taintMissingSince is when the cache began to show the node without the taint.
@@ -177,7 +179,7 @@ func (d *Drainer) step(ctx context.Context, goal Goal) (met bool, wakeAt time.Ti
 
 // act makes the changes to pods that are due, as one batch under one proof.
 func (d *Drainer) act(ctx context.Context, assessment Assessment, now time.Time) error {
-	wanted := &proof{drainer: d}
+	wanted := d.proofFor(now)
 	for _, pod := range assessment.toKeep {
 		if err := wanted.check(ctx); err != nil {
 			return err

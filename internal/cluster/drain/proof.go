@@ -12,14 +12,25 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
+// shareFor lets the evictions of a budget that keeps opening go under one proof.
+const shareFor = time.Second
+
 // proof is the evidence, shared by one batch of calls, that the recovery still wants them. The cache
 // is none: in a worker that was frozen or cut off, it shows a taint that came off long ago.
 type proof struct {
 	drainer *Drainer
+	madeAt  time.Time
 
 	mu      sync.Mutex
 	askedAt time.Time
 	err     error
+}
+
+func (d *Drainer) proofFor(now time.Time) *proof {
+	if d.shared != nil && now.Sub(d.shared.madeAt) < shareFor {
+		return d.shared
+	}
+	return &proof{drainer: d, madeAt: now}
 }
 
 // check returns nil if the API server and Temporal have both said so within contract.ProofLasts. It asks again if need be.

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,5 +41,20 @@ func TestNothingIsEvictedWithoutFreshProof(t *testing.T) {
 			s.change(func(c *Snapshot) { c.Pods = nil })
 			s.after(contract.ProofLasts)
 		})
+	})
+}
+
+func TestAProofIsSharedOnlyBriefly(t *testing.T) {
+	onStage(t, newJob(), Forever, nil, nil, nil, func(t *testing.T, s *stage) {
+		var proofs atomic.Int32
+		s.locked(func() { s.wanted = func() error { proofs.Add(1); return nil } })
+		arrive := func(name string, wait time.Duration) int32 {
+			s.change(func(c *Snapshot) { c.Pods = podsNamed(name) })
+			assert.Contains(t, s.after(wait), name)
+			return proofs.Load()
+		}
+		assert.EqualValues(t, 1, arrive("a", shareFor/2))
+		assert.EqualValues(t, 1, arrive("b", shareFor/2))
+		assert.EqualValues(t, 2, arrive("c", shareFor/2))
 	})
 }

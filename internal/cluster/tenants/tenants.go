@@ -82,15 +82,22 @@ func (t *Teller) Blocked(d Drain, pod *corev1.Pod, reason, hint string) {
 	t.add(n)
 }
 
-// StepEnded brings a run's events forward: a few at once, and more once the rest of the drain has had time to pass.
+// StepEnded stops putting off a run's events. They still give the rest of the drain time to pass.
 func (t *Teller) StepEnded(run string) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	notes, due := t.matching(func(n *note) bool { return n.run == run }), time.Now()
-	if len(notes) > few {
-		due = due.Add(removedDelay)
-	}
-	for _, n := range notes {
+	t.bringForward(run, time.Now().Add(removedDelay))
+}
+
+// RunEnded has a run's events written now, since its node no longer waits for anything.
+func (t *Teller) RunEnded(run string) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.bringForward(run, time.Now())
+}
+
+func (t *Teller) bringForward(run string, due time.Time) {
+	for _, n := range t.matching(func(n *note) bool { return n.run == run }) {
 		if n.crowd = ""; due.Before(n.due) {
 			n.due = due
 		}

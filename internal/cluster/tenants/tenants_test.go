@@ -82,6 +82,8 @@ func TestAPodThatBlocksForAMomentIsOnlyToldOfItsEviction(t *testing.T) {
 		teller.Blocked(drain, pod(0), "its budget", "")
 		teller.Removed(drain, pod(0), false)
 		teller.StepEnded("run")
+		assert.Empty(t, s.after(0), "the event would slow the steps that follow")
+		teller.RunEnded("run")
 		assert.Equal(t, []string{"ml/p0 EvictedForGPURecovery: Evicted for the GPU recovery of node gpu-7 (Xid 119). Workflow: wf"}, s.after(0))
 	})
 }
