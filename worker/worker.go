@@ -79,9 +79,9 @@ func newKube(flags *workerFlags, p *process, log *slog.Logger, h *health, t *tas
 	return k, nil
 }
 
-func newCluster(k *kube.Client, store *policy.Store, t *temporal) *activities.Cluster {
+func newCluster(flags *workerFlags, k *kube.Client, store *policy.Store, t *temporal) *activities.Cluster {
 	search := &temporalx.SearchAttributes{Client: t.Client, Namespace: t.namespace, Log: t.log}
-	return &activities.Cluster{Kube: k, Policy: store, Temporal: t.Client, Clock: clock.RealClock{}, Log: t.log, Search: search}
+	return &activities.Cluster{Kube: k, Policy: store, Temporal: t.Client, Clock: clock.RealClock{}, Log: t.log, Search: search, ServesGateway: flags.gateway.listen != ""}
 }
 
 func pollWorkflows(t *temporal, cluster *activities.Cluster, takeover *temporalx.Takeover) {

@@ -41,7 +41,10 @@ func compare(t *testing.T, measure func(*lab, contender) float64, others ...func
 	l.startWorker()
 	l.startAgent("product")
 	var figures []float64
-	for _, c := range contenders {
+	for i, c := range contenders {
+		if i > 1 {
+			time.Sleep(shrunk(3 * settling)) // the product writes its pods' events and its records afterwards
+		}
 		figures = append(figures, measure(l, c))
 		require.Len(t, l.hosts[c.node].Resets(), 1, "the resets of %s", c.node)
 	}

@@ -53,10 +53,10 @@ func (l *lab) gatewayAgainstDirect(node string) figure {
 	_, err := l.StartAgent(l.ctx, direct, l.hosts[direct].Root())
 	require.NoError(l.t, err)
 	l.product(direct).begin()()
-	seconds, runs := map[string][]float64{}, shrunk(15)
+	seconds, runs := map[string][]float64{}, shrunk(11)
 	for range runs {
 		for _, name := range []string{direct, node} {
-			time.Sleep(settling / 4)
+			time.Sleep(settling) // any sooner, and Temporal's limit of 20 reads of its tasks a second would hide the difference
 			seconds[name] = append(seconds[name], l.secondsToUntaint(name, l.product(name).begin))
 		}
 	}
