@@ -119,8 +119,9 @@ linters:
             - pkg: k8s.io/client-go
         temporalx:
           list-mode: lax
-          files: ["**/internal/temporalx/*.go", "!$test"]
+          files: ["**/internal/temporalx/**", "!$test"]
           allow:
+            - github.com/gpu-recovery/gpu-recovery/internal/temporalx
             - github.com/gpu-recovery/gpu-recovery/api
             - github.com/gpu-recovery/gpu-recovery/internal/gpu
             - github.com/gpu-recovery/gpu-recovery/internal/text
