@@ -32,6 +32,8 @@ type drainer struct {
 	baseline contract.Baseline
 	// spared are the pods whose processes do not hold up the reboot that is next.
 	spared []string
+	// findingHolders is the look at the host that was asked for ahead, until it is read.
+	findingHolders workflow.Future
 }
 
 // clear returns when no pod, claim or process holds a GPU that the method reaches. A reflash needs none of that.
@@ -48,6 +50,7 @@ func (d *drainer) clear(ctx workflow.Context, planned gpu.PlannedMethod) error {
 		d.evict,
 		d.awaitTermination,
 		d.pauseClients,
+		d.findHoldersAhead,
 		d.awaitClaimRelease,
 		d.pauseDRADriver,
 		d.awaitHolders,
@@ -79,14 +82,17 @@ func (d *drainer) widen(ctx workflow.Context, planned gpu.PlannedMethod) error {
 	affected, scope := len(d.job.Affected), d.job.Options.Scope
 	d.aimAt(planned)
 	movesMore := scope == api.ScopeDevice && (len(d.job.Affected) > affected || d.job.Options.Scope != scope)
-	stopsDriver := slices.Contains(d.baseline.Pausable, contract.DRADriverLabel) || slices.ContainsFunc(d.job.Clients, func(c contract.Client) bool { return c.DRADriver })
 	switch {
-	case !d.tainted || !movesMore || !stopsDriver:
+	case !d.tainted || !movesMore || !d.stopsDRADriver():
 		return nil
 	case d.baseline.ClientsLackToleration:
 		return step.Fail(api.ErrorRefused, "%s would move more pods, and the DRA driver that they need does not tolerate the taint", planned.Method)
 	}
 	return d.write(ctx, step.OnCluster("Resume the paused clients", 0), step.Cluster.ResumeClients, contract.ResumeInput{Owner: d.owner}, nil)
+}
+
+func (d *drainer) stopsDRADriver() bool {
+	return slices.Contains(d.baseline.Pausable, contract.DRADriverLabel) || slices.ContainsFunc(d.job.Clients, func(c contract.Client) bool { return c.DRADriver })
 }
 
 func (d *drainer) addDevices(devices []gpu.Device) {

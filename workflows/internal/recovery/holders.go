@@ -86,11 +86,10 @@ func (d *drainer) watchHolders(ctx workflow.Context, known hostState, input cont
 	ctx, cancel := workflow.WithCancel(ctx)
 	defer d.muteSteps()
 	defer cancel()
-	options := step.OnAgent(d.owner.Node, "Wait until no process holds "+listGPUs(d.job.Affected), 0)
-	if known.unanswered == nil {
-		options.ScheduleToStartTimeout = agentLate
+	watch := d.findingHolders
+	if d.findingHolders = nil; watch == nil {
+		watch = d.start(ctx, d.holdersOptions(known), step.Agent.AwaitHolders, input)
 	}
-	watch := d.start(ctx, options, step.Agent.AwaitHolders, input)
 	if len(known.holders)+len(known.unanswered) == 0 {
 		err = d.await(ctx, watch.IsReady)
 	} else {
@@ -100,6 +99,14 @@ func (d *drainer) watchHolders(ctx workflow.Context, known hostState, input cont
 		err = watch.Get(ctx, &holders)
 	}
 	return holders, err
+}
+
+func (d *drainer) holdersOptions(known hostState) workflow.ActivityOptions {
+	options := step.OnAgent(d.owner.Node, "Wait until no process holds "+listGPUs(d.job.Affected), 0)
+	if known.unanswered == nil {
+		options.ScheduleToStartTimeout = agentLate
+	}
+	return options
 }
 
 // keepDrained runs beside a long watch. It reports the holders with their pods, evicts

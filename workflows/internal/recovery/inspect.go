@@ -78,8 +78,11 @@ func (r *recovery) inspectGPUs(ctx workflow.Context) error {
 		return nil // such a node may have no agent or GPU left to ask
 	}
 	r.enter(ctx, api.PhaseInspecting, "Asking the node's agent")
-	asked := workflow.Now(ctx)
-	inspection, err := r.askInspection(ctx, r.request.GPUs, r.methods())
+	q := r.inspecting
+	if r.inspecting = nil; q == nil {
+		q = r.startInspection(ctx, r.request.GPUs, r.methods())
+	}
+	inspection, err := r.awaitInspection(ctx, q)
 	if err != nil {
 		return err
 	}
@@ -90,15 +93,24 @@ func (r *recovery) inspectGPUs(ctx workflow.Context) error {
 	}
 	job := &r.drain.job
 	r.inspection, r.status.GPUs = inspection, gpu.Strings(inspection.Targets)
-	job.Devices, job.Assigned, job.AssignedAt = inspection.Devices, inspection.Assigned, asked
+	job.Devices, job.Assigned, job.AssignedAt = inspection.Devices, inspection.Assigned, q.asked
 	if err = r.reviewHolders(ctx); err == nil && len(r.inspection.Ladder) > 0 {
 		r.listWorkloads(ctx, r.inspection.Ladder[0])
 	}
 	return err
 }
 
-func (t *tracker) askInspection(ctx workflow.Context, gpus []string, methods []api.Method) (inspection gpu.Inspection, err error) {
+func (t *tracker) askInspection(ctx workflow.Context, gpus []string, methods []api.Method) (gpu.Inspection, error) {
+	return t.awaitInspection(ctx, t.startInspection(ctx, gpus, methods))
+}
+
+func (t *tracker) startInspection(ctx workflow.Context, gpus []string, methods []api.Method) *question {
 	options := step.AskAgent(t.owner.Node, "Inspect "+text.List(gpus, 3))
-	err = t.run(ctx, options, step.Agent.InspectGPUs, contract.InspectInput{GPUs: gpus, Methods: methods}, &inspection)
+	return &question{t.start(ctx, options, step.Agent.InspectGPUs, contract.InspectInput{GPUs: gpus, Methods: methods}), workflow.Now(ctx)}
+}
+
+func (t *tracker) awaitInspection(ctx workflow.Context, q *question) (inspection gpu.Inspection, err error) {
+	defer t.endSteps(ctx)
+	err = q.answer.Get(ctx, &inspection)
 	return inspection, step.OrAgentAbsent(err, t.owner.Node)
 }

@@ -20,6 +20,8 @@ type recovery struct {
 	request    api.Request
 	settings   contract.Settings
 	inspection gpu.Inspection
+	// inspecting is set while an inspection that was asked for ahead has yet to be read.
+	inspecting *question
 	approved   bool
 	// part is set when a rollout started it, and approvedAll once that rollout is approved.
 	part        *contract.RolloutPart

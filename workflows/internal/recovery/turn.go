@@ -42,6 +42,7 @@ func (r *recovery) awaitTurn(ctx workflow.Context) error {
 	if err := r.awaitSlot(ctx); err != nil {
 		return err
 	}
+	r.inspectAhead(ctx)
 	return r.lockNode(ctx)
 }
 
@@ -168,6 +169,8 @@ func (r *recovery) lockNode(ctx workflow.Context) error {
 		if _, held := errors.AsType[*temporal.ChildWorkflowExecutionAlreadyStartedError](err); !held {
 			return err
 		}
+		r.inspecting = nil
+		r.muteSteps()
 		if err := r.run(ctx, step.OnCluster("Wait for the lock on "+node, 0), step.Cluster.AwaitLock, node, nil); err != nil {
 			return err
 		}
