@@ -25,8 +25,8 @@ var phaseOfActivity = map[string]api.Phase{
 // lastKnown is what Temporal alone can tell of an open recovery that did not answer, for that cause.
 func (r remote) lastKnown(ctx context.Context, e execution, cause error) api.Status {
 	var pending []*workflowpb.PendingActivityInfo
-	if described, err := r.DescribeWorkflowExecution(ctx, e.id(), e.run()); err == nil { // a list may be behind
-		e, pending = execution{described.GetWorkflowExecutionInfo()}, described.GetPendingActivities()
+	if described, err := r.DescribeWorkflow(ctx, e.id(), e.run()); err == nil { // a list may be behind
+		e, pending = execution{described.RawResponse.GetWorkflowExecutionInfo()}, described.RawResponse.GetPendingActivities()
 	}
 	if !e.open() {
 		return e.summary()

@@ -134,10 +134,7 @@ func (r remote) signalAllPools(cmd *cobra.Command, signal string, intent api.Int
 	failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
 	result.NoWorker, result.Failures = r.warnIfDeferred(cmd), text.Map(failures, error.Error)
 	result.OldWorker = signal == api.SignalPause && !result.NoWorker && r.warnIfNewPoolsRun(cmd)
-	var said string
-	for _, name := range result.Pools {
-		said += fmt.Sprintf("Sent %s to pool %s\n", signal, sanitize(name))
-	}
+	said := strings.Join(text.Map(result.Pools, func(name string) string { return fmt.Sprintf("Sent %s to pool %s\n", signal, sanitize(name)) }), "")
 	if signal == api.SignalPause && len(failures) == 0 {
 		if !result.OldWorker {
 			said += "Any other pool starts paused. "

@@ -66,7 +66,7 @@ func (r remote) watch(cmd *cobra.Command, f filter, first []api.Status) error {
 			return err
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // an interrupt is how a watch ends
 }
 
 func (w *watcher) noteWorker(r remote, statuses []api.Status) {

@@ -9,11 +9,12 @@ const (
 	// refuse it: in the memo of a quarantine or a release, and in the metadata of a force's payload.
 	KeyIntent = "intent"
 
-	// PauseAllWorkflow is open, under PauseAllID, from a pause of all pools to its end.
-	// Its memo has the api.Action under MemoPause, so it is set and read without a worker.
+	// PauseAllWorkflow is open from a pause of all pools to its end.
 	PauseAllWorkflow = "GPUPauseAll"
-	PauseAllID       = "gpu-recovery-pause-all"
-	MemoPause        = "pause"
+	// PauseAllID is its workflow ID.
+	PauseAllID = "gpu-recovery-pause-all"
+	// MemoPause has its api.Action, so that this is set and read without a worker.
+	MemoPause = "pause"
 )
 
 // ActionTarget is what an action was done to. It begins the reason of the action's event.

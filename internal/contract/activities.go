@@ -16,7 +16,7 @@ import (
 // HeartbeatEvery is also how soon an activity learns that it was cancelled.
 const HeartbeatEvery = 3 * time.Second
 
-// QuietTimeout, as an activity's heartbeat timeout, marks a wait that may last for days. It heartbeats
+// QuietTimeout is the heartbeat timeout that marks a wait that may last for days. It heartbeats
 // rarely, since Temporal Cloud bills each one, and the workers themselves notice when its worker is gone.
 const QuietTimeout = 4 * time.Minute
 

@@ -28,7 +28,7 @@ func TestTheNarrowerModeWinsAndThenShadow(t *testing.T) {
 }
 
 func TestAModeThatIsMisspeltOrEmptyIsRefused(t *testing.T) {
-	for _, mode := range []string{"shaddow", `""`, "true"} {
+	for _, mode := range []string{"dry-run", `""`, "true"} {
 		_, err := Parse([]byte("defaults: {mode: " + mode + "}"))
 		require.ErrorContains(t, err, "is not one of active, shadow")
 	}

@@ -14,7 +14,6 @@ func CleanIntent(i api.Intent) api.Intent {
 
 // ReadIntent takes what it can from a signal's payload. It never fails, since a stop must act whatever comes with it.
 func ReadIntent(payload []byte) (i api.Intent) {
-	//workflowcheck:ignore
 	_ = json.Unmarshal(payload, &i)
 	return CleanIntent(i)
 }

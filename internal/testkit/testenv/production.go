@@ -28,7 +28,7 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 )
 
-// ProductionSwitch, if set in the environment, makes every Temporal a production one.
+// ProductionSwitch is the environment variable that makes every Temporal a production one.
 const ProductionSwitch = "PRODUCTION_TEMPORAL"
 
 // OnProduction reports whether ProductionSwitch is set.
