@@ -118,8 +118,6 @@ type Notes struct {
 	Node     string        `json:"node"`
 	Notes    []Note        `json:"notes,omitempty"`
 	Recovery *RecoveryNote `json:"recovery,omitempty"`
-	// Action is one that reached no workflow that would record it.
-	Action *ActionNote `json:"action,omitempty"`
 }
 
 // Recorder is all that a node's recorder remembers.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -49,8 +50,10 @@ func (s *scene) awaitToldOnce(pod *corev1.Pod, reason string) string {
 		events, err = s.Cluster.Client.CoreV1().Events(pod.Namespace).List(s.ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(pod.UID) + ",reason=" + reason})
 		return unless(err == nil && len(events.Items) > 0, "there is none: %v", err)
 	})
-	require.Len(s.t, events.Items, 1)
-	return events.Items[0].Message
+	// On a busy machine a pod is slow to stop, and is rightly told of that too.
+	told := slices.DeleteFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, ": terminating") })
+	require.Len(s.t, told, 1)
+	return told[0].Message
 }
 
 func TestPlanStatusAndNotificationsSayWhoseWorkItIs(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"go/types"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -145,28 +146,31 @@ func fileKeys() (names []string) {
 }
 
 // jsonKeys lists the path of each value in a type's JSON, with its kind.
-func jsonKeys(path string, of reflect.Type) (keys []string) {
+func jsonKeys(path string, of reflect.Type, within ...reflect.Type) (keys []string) {
 	switch kind := of.Kind(); {
 	case of.Implements(reflect.TypeFor[json.Marshaler]()) || of.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
 		return []string{path}
 	case kind == reflect.Interface:
 		return nil // an error
 	case kind == reflect.Pointer:
-		return jsonKeys(path, of.Elem())
+		return jsonKeys(path, of.Elem(), within...)
 	case kind == reflect.Slice:
-		return jsonKeys(path+"[]", of.Elem())
+		return jsonKeys(path+"[]", of.Elem(), within...)
 	case kind == reflect.Map:
-		return jsonKeys(path+".*", of.Elem())
+		return jsonKeys(path+".*", of.Elem(), within...)
 	case kind != reflect.Struct:
 		return []string{path + " " + kind.String()}
+	case slices.Contains(within, of):
+		return []string{path + " recursive"}
 	}
+	within = append(slices.Clone(within), of)
 	for field := range of.Fields() {
 		switch key, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
 		case key == "-" || !field.IsExported():
 		case key == "" && field.Anonymous:
-			keys = append(keys, jsonKeys(path, field.Type)...)
+			keys = append(keys, jsonKeys(path, field.Type, within...)...)
 		default:
-			keys = append(keys, jsonKeys(path+"."+cmp.Or(key, field.Name), field.Type)...)
+			keys = append(keys, jsonKeys(path+"."+cmp.Or(key, field.Name), field.Type, within...)...)
 		}
 	}
 	return keys

@@ -16,7 +16,7 @@ func TestTheRecorderKeepsWhatAPersonDidLast(t *testing.T) {
 	at, ann := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), api.Intent{User: "ann", Reason: "reseated"}
 	cancel := contract.ActionNote{Action: api.Action{Kind: api.ActionCancel, Intent: ann, At: at}}
 
-	r.Receive(contract.Notes{Action: &cancel})
+	r.Receive(contract.Notes{Notes: []contract.Note{OfAction(cancel)}})
 	assert.Equal(t, cancel.Action, r.LastAction)
 
 	byHand := contract.Quarantine{Since: at.Add(time.Minute)}

@@ -29,9 +29,6 @@ func (r *Recorder) Receive(in contract.Notes) {
 		r.enqueue(note)
 		r.keepLatest(api.Action{Kind: api.ActionKind(note.Entry.Kind), Intent: note.Intent, At: note.Entry.At})
 	}
-	if in.Action != nil {
-		r.keepLatest(in.Action.Action) // its note comes a moment later
-	}
 	switch recovery := in.Recovery; {
 	case recovery == nil:
 	case recovery.Status.Phase.Final():

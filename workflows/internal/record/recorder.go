@@ -9,7 +9,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/record"
-	"github.com/gpu-recovery/gpu-recovery/workflows/internal/audit"
 	"github.com/gpu-recovery/gpu-recovery/workflows/internal/step"
 )
 
@@ -27,7 +26,6 @@ const (
 type recorder struct {
 	record.Recorder
 	awaitingAgent bool
-	actions       audit.Writer
 }
 
 // Recorder is GPURecorder. It does all the record's slow work, so that no fault or recovery waits for any.
@@ -37,11 +35,7 @@ func Recorder(ctx workflow.Context, state record.Recorder) error {
 	for _, open := range r.Open {
 		r.watch(ctx, open)
 	}
-	step.OnSignal(ctx, contract.SignalNote, "Faults, recoveries, quarantines and releases.", func(handling workflow.Context, notes contract.Notes) {
-		if note := notes.Action; note != nil {
-			note.Action = audit.New(handling, note.Action.Kind, note.Action.Intent)
-			r.actions.Write(handling, *note)
-		}
+	step.OnSignal(ctx, contract.SignalNote, "Faults, recoveries, quarantines and releases.", func(_ workflow.Context, notes contract.Notes) {
 		isNew := notes.Recovery != nil && !r.IsOpen(notes.Recovery.Owner.Run)
 		if r.Receive(notes); isNew && r.IsOpen(notes.Recovery.Owner.Run) {
 			r.watch(ctx, *notes.Recovery)
@@ -68,7 +62,6 @@ func Recorder(ctx workflow.Context, state record.Recorder) error {
 			return err
 		}
 	}
-	r.actions.Flush(ctx)
 	return workflow.NewContinueAsNewError(ctx, contract.RecorderWorkflow, r.Recorder)
 }
 
