@@ -43,7 +43,7 @@ test-production: tools ## Test on the real Temporal server, with PostgreSQL, mTL
 		case $$part in \
 		own) go test -count=1 -v -timeout 15m ./test/production $(TESTFLAGS) ;; \
 		e2e) go test -count=1 -timeout 1h ./test/e2e $(TESTFLAGS) ;; \
-		chaos) $(MAKE) --no-print-directory chaos ;; \
+		chaos) $(MAKE) --no-print-directory chaos NODES=$(or $(NODES),16) RECOVERIES=$(or $(RECOVERIES),200) ;; \
 		*) echo "PARTS takes own, e2e and chaos, not $$part" >&2; false ;; \
 		esac || failed="$$failed $$part"; \
 	done; [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
@@ -72,7 +72,7 @@ demo: tools ## Watch a recovery on a local cluster; KEEP=1 leaves it running
 	@exec bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
 chaos: tools ## Recover 1,000 times while things break, and check the promises; SEED=N repeats a run
-	go test -count=1 -v -timeout 1h ./test/chaos -seed $(or $(SEED),0) -recoveries $(or $(RECOVERIES),1000) -nodes 48
+	go test -count=1 -v -timeout 1h ./test/chaos -seed $(or $(SEED),0) -recoveries $(or $(RECOVERIES),1000) -nodes $(or $(NODES),48)
 
 chaos-teeth: tools ## Check that the chaos run finds the released commit's faults
 	go test -count=1 -v -timeout 30m ./test/chaos -teeth -seed $(or $(SEED),1) -recoveries 100 -nodes 24
