@@ -3,6 +3,7 @@ package e2e
 import (
 	"slices"
 	"strings"
+	"strings"
 	"testing"
 	"time"
 
@@ -95,17 +96,18 @@ func TestTwoWorkersDeleteNoMoreNodesThanThePoolAllows(t *testing.T) {
 	s := newScene(t, setup{noAgent: true, rules: rulesToHandOver(contract.HandOver{DeleteNode: true}), policy: policy})
 	first, second := s.worker, s.withoutAgent("second")
 	s.startWorker(policy)
-	awaitDeleted := func(s *scene) {
-		s.await("the Node to go", func() error {
-			_, err := testenv.Read(s.ctx, s.Cluster, s.node)
-			return unless(apierrors.IsNotFound(err), "reading it gives %v", err)
-		})
+	isDeleted := func(s *scene) bool {
+		_, err := testenv.Read(s.ctx, s.Cluster, s.node)
+		return apierrors.IsNotFound(err)
 	}
 
 	s.taintQuarantinedByHand()
 	second.taintQuarantinedByHand()
 
-	awaitDeleted(s)
+	s.await("a Node to go", func() error { return unless(isDeleted(s) || isDeleted(second), "both are there") })
+	if isDeleted(second) { // a taint by hand has no date until a worker notes one
+		s, second = second, s
+	}
 	require.NoError(t, first.Restart(s.ctx))
 	second.awaitHandOverWaits(s.node.Name + " replaced")
 	time.Sleep(aWhile)
@@ -114,9 +116,9 @@ func TestTwoWorkersDeleteNoMoreNodesThanThePoolAllows(t *testing.T) {
 	assert.Regexp(t, s.node.Name+` +handed-over \(deleted\)`, s.cliOK("status"))
 
 	s.addNode("replacement")
-	awaitDeleted(second)
+	s.await("the other Node to go", func() error { return unless(isDeleted(second), "it is there") })
 
-	second.node = s.addNode("second") // its kubelet still runs
+	second.node = s.addNode(strings.TrimPrefix(second.node.Name, s.Name+"-")) // its kubelet still runs
 	second.awaitStateLabel(api.StateHandedOver)
 	assert.Len(t, second.events("GPUHandedOver"), 1)
 }
