@@ -14,8 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/promises"
@@ -70,9 +68,7 @@ func (f *fleet) stillOpen(ctx context.Context, known []string) (open []string, _
 		return known, err
 	}
 	for _, workflow := range listed.GetExecutions() {
-		if id := workflow.GetExecution().GetWorkflowId(); !f.keepsQuarantine(ctx, id) {
-			open = append(open, "workflow "+id)
-		}
+		open = append(open, "workflow "+workflow.GetExecution().GetWorkflowId())
 	}
 	if len(open) > 0 {
 		return open, nil
@@ -118,15 +114,4 @@ func (f *fleet) copyOf(record promises.Record) (copied promises.Record) {
 	require.NoError(f.t, err)
 	require.NoError(f.t, json.Unmarshal(text, &copied))
 	return copied
-}
-
-// keepsQuarantine reports whether the workflow keeps one that still stands. The operator may have missed it
-// on a Node that had just registered again, and cannot release a GPU that a failed reset left without its driver.
-func (f *fleet) keepsQuarantine(ctx context.Context, workflowID string) bool {
-	name, isKeeper := strings.CutPrefix(workflowID, "gpu-recovery-quarantine-")
-	if !isKeeper {
-		return false
-	}
-	node, err := f.Cluster.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	return err == nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.TaintQuarantined })
 }

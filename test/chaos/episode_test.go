@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
@@ -176,15 +177,28 @@ func (e *episode) release() bool {
 			return errors.New("the taint is still on")
 		}
 		if !node.Quarantined {
-			return err
+			return cmp.Or(err, e.checkNoQuarantineIsKept(ctx))
 		}
 		options := client.StartWorkflowOptions{ID: e.newName("release"), TaskQueue: api.TaskQueue}
 		release, err := e.Client.ExecuteWorkflow(ctx, options, api.ReleaseWorkflow, api.Release{Node: e.node.name})
 		if err != nil {
 			return err
 		}
-		return release.Get(ctx, nil)
+		err = release.Get(ctx, nil)
+		if refusal, ok := errors.AsType[*temporal.ApplicationError](err); ok && refusal.Type() == api.ErrorCheckFailed {
+			e.node.host.BindDrivers() // a rebind that failed has left its GPU without one
+		}
+		return err
 	}) == nil
+}
+
+// checkNoQuarantineIsKept fails while a Node that has registered again has yet to get its quarantine back.
+func (e *episode) checkNoQuarantineIsKept(ctx context.Context) error {
+	keeper, err := e.describe(ctx, "gpu-recovery-quarantine-"+e.node.name, "")
+	if err == nil && keeper.GetCloseTime() == nil {
+		return errors.New("its quarantine's workflow is open")
+	}
+	return unlessClosed(err)
 }
 
 func (e *episode) isFree() bool {

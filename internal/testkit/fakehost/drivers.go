@@ -12,6 +12,17 @@ func (h *Host) Driver(address string) string {
 	return locked(h, func() string { return h.must(address).driver })
 }
 
+// BindDrivers gives each GPU that has no driver its own, as someone who repairs the host would.
+func (h *Host) BindDrivers() {
+	h.do(func() {
+		for _, f := range h.gpus() {
+			if f.listed && f.driver == "" {
+				h.bind(f, f.native)
+			}
+		}
+	})
+}
+
 func (h *Host) bind(f *function, driver string) {
 	dir := "sys/bus/pci/drivers/" + driver
 	if _, loaded := h.gates[dir+"/bind"]; !loaded && f.class != classBridge {
