@@ -20,7 +20,8 @@ const (
 	// reportEvery keeps the building of reports from slowing a drain whose pods all go at once.
 	reportEvery = 100 * time.Millisecond
 	// With many pods, informer events are batched: each event has every pod classified again.
-	manyPods, batchInterval = 20, 10 * time.Millisecond
+	// A batch grows with the pods, so that this takes the same share of a core, and the last pods wait least.
+	manyPods, batchPerPod = 20, 250 * time.Microsecond
 )
 
 // Cluster is what a drain needs of Kubernetes, for one node.
@@ -139,8 +140,8 @@ func (d *Drainer) step(ctx context.Context, goal Goal) (met bool, wakeAt time.Ti
 	}
 
 	assessment := d.assess(snapshot, now)
-	if assessment.podsLeft() > manyPods {
-		d.batchUntil = now.Add(batchInterval)
+	if left := assessment.podsLeft(); left > manyPods {
+		d.batchUntil = now.Add(time.Duration(left) * batchPerPod)
 	}
 	if d.meets(assessment, goal) {
 		if goal < Confirmed {

@@ -274,7 +274,7 @@ func TestEventsOfManyPodsAreBatchedAndNoneIsLost(t *testing.T) {
 		assert.ElementsMatch(t, names, s.after(0))
 		s.change(func(c *Snapshot) { c.Pods = podsNamed("late") })
 		assert.Empty(t, s.after(0))
-		assert.Equal(t, []string{"late"}, s.after(batchInterval))
+		assert.Equal(t, []string{"late"}, s.after(2*manyPods*batchPerPod))
 
 		s.change(func(c *Snapshot) { c.Pods = nil })
 		assert.Len(t, s.done, 1, "a few pods get no rest")

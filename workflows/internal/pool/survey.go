@@ -12,6 +12,9 @@ import (
 // policySkewPause keeps the pool from spinning while its workers have different policies.
 const policySkewPause = time.Second
 
+// smallPool is surveyed well within a local activity's time, at one request for each node.
+const smallPool = 100
+
 // reconcile reports whether the pool's state can be trusted for a grant. If not, it has
 // taken a step towards that, and the pool must be measured again.
 func (r *runner) reconcile(ctx workflow.Context, limits contract.PoolLimits) (trusted bool, err error) {
@@ -21,7 +24,7 @@ func (r *runner) reconcile(ctx workflow.Context, limits contract.PoolLimits) (tr
 		return true, nil
 	}
 	if step.LetHandlersRun(ctx); r.Rebuilding || r.Resumed || r.Layout != limits.Layout || len(r.Inherited) > 0 && r.inheritedInDoubt {
-		return false, r.survey(ctx, limits.Layout)
+		return false, r.survey(ctx, limits)
 	}
 	if nodes := r.Unplaced(); len(nodes) > 0 {
 		if err := r.place(ctx, nodes); err != nil {
@@ -33,12 +36,12 @@ func (r *runner) reconcile(ctx workflow.Context, limits contract.PoolLimits) (tr
 	return true, nil
 }
 
-func (r *runner) survey(ctx workflow.Context, measured string) error {
+func (r *runner) survey(ctx workflow.Context, measured contract.PoolLimits) error {
 	input := contract.SurveyInput{Pool: r.Name, Rebuild: r.Rebuilding, Resumed: r.Resumed, PausesOnly: !r.Rebuilding, Layout: r.Layout}
 	r.surveying, r.inheritedInDoubt = true, false
 	resumes := r.resumes
-	var survey contract.PoolSurvey
-	if err := step.Start(ctx, step.OnCluster("Find the slots and pauses of the pool's nodes", 0), step.Cluster.SurveyPool, input).Get(ctx, &survey); err != nil {
+	survey, err := askSurvey(ctx, input, measured.Nodes)
+	if err != nil {
 		return err
 	}
 	if step.LetHandlersRun(ctx); input.Rebuild {
@@ -59,10 +62,20 @@ func (r *runner) survey(ctx workflow.Context, measured string) error {
 			r.queueAnswer(open, contract.PoolAnswer{Join: r.Name})
 		}
 	}
-	if survey.Layout != measured {
+	if survey.Layout != measured.Layout {
 		return workflow.Sleep(ctx, policySkewPause)
 	}
 	return nil
+}
+
+// askSurvey spares a small pool's first recovery a round trip. After a resume the survey signals other pools, which a task that may yet fail must not.
+func askSurvey(ctx workflow.Context, input contract.SurveyInput, nodes int) (survey contract.PoolSurvey, err error) {
+	const summary = "Find the slots and pauses of the pool's nodes"
+	quick := input.Rebuild && !input.Resumed && nodes <= smallPool && step.HasChange(ctx, "survey-locally")
+	if !quick || !step.TryLocal(ctx, summary, step.Cluster.SurveyPool, input, &survey) {
+		err = step.Start(ctx, step.OnCluster(summary, 0), step.Cluster.SurveyPool, input).Get(ctx, &survey)
+	}
+	return survey, err
 }
 
 func (r *runner) place(ctx workflow.Context, nodes []string) error {
