@@ -57,6 +57,8 @@ func (c *Cluster) lookUp(ctx context.Context, query string, question contract.Qu
 		return c.namesOfNodes(ctx, question.Selector)
 	case contract.QueryPolicy:
 		return c.policyInForce()
+	case contract.QueryPolicyCheck:
+		return c.checkWithoutAgents(ctx, question.Check)
 	case contract.QueryRolloutPlan:
 		clean, err := rollout.Clean(question.Rollout)
 		if err != nil {

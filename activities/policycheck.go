@@ -21,7 +21,7 @@ import (
 // These bound the queries of one check, each of which may replay a workflow.
 const (
 	maxAlertQueries, alertQueriesAtOnce = 1000, 16
-	alertsTimeout                       = 10 * time.Second
+	alertsTimeout                       = 6 * time.Second // within answerTimeout
 )
 
 // ExaminePolicy holds a policy against the cluster, and says which agents to ask about the rest.
@@ -46,6 +46,18 @@ func (c *Cluster) ExaminePolicy(ctx context.Context, in contract.PolicyCheck) (c
 		}
 	}
 	return result, nil
+}
+
+// checkWithoutAgents is for someone who may not start the workflow that asks them.
+func (c *Cluster) checkWithoutAgents(ctx context.Context, in contract.PolicyCheck) ([]contract.Finding, error) {
+	found, err := c.ExaminePolicy(ctx, in)
+	if len(found.Demands.Rules) > 0 {
+		found.Findings = append(found.Findings, contract.Finding{
+			Check: contract.CheckMethods, Level: contract.LevelWarning, Detail: "no agent was asked, so whether the rules' methods would work is not known",
+			Fix: "Asking the agents needs write access to Temporal.",
+		})
+	}
+	return found.Findings, err
 }
 
 func (c *Cluster) holdAgainstFleet(p *policy.Policy) contract.Examination {

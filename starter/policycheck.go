@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/api/serviceerror"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
@@ -49,6 +50,9 @@ func policyCheckCommand() *cobra.Command {
 func (r remote) checkPolicy(ctx context.Context, input contract.PolicyCheck) (findings []contract.Finding, err error) {
 	if err = r.needDesk(ctx); err == nil {
 		err = r.runAndWait(ctx, contract.PolicyCheckWorkflow, "policy-check", input, &findings)
+	}
+	if _, denied := errors.AsType[*serviceerror.PermissionDenied](err); denied {
+		err = r.askDesk(ctx, contract.QueryPolicyCheck, contract.Question{Check: input}, &findings)
 	}
 	return findings, err
 }

@@ -28,6 +28,8 @@ const (
 	QueryPolicy = "policy"
 	// QueryRolloutPlan has an api.RolloutPlan, as api.RolloutPlanWorkflow does.
 	QueryRolloutPlan = "rollout-plan"
+	// QueryPolicyCheck has the findings that need no agent, and a warning if others do.
+	QueryPolicyCheck = "policy-check"
 )
 
 // Question narrows one of the desk's queries.
@@ -37,6 +39,7 @@ type Question struct {
 	Pool     string      `json:"pool,omitempty"`
 	Selector string      `json:"selector,omitempty"`
 	Rollout  api.Rollout `json:"rollout,omitzero"`
+	Check    PolicyCheck `json:"check,omitzero"`
 }
 
 // Answer carries its own error, so that a query which fails means a worker that does not know it.

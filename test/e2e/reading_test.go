@@ -114,6 +114,13 @@ func TestReadingCommandsNeedOnlyReadAccess(t *testing.T) {
 	assert.Contains(t, s.cli(relay, "pool", "status", "bog").Stderr, "the pools are big, default")
 	assert.Contains(t, s.cli(relay, "list", "--pool", "bog").Stderr, "the pools are big, default")
 
+	checked := s.cli(relay, "policy", "check", s.file("pools.yaml", "pools: [{name: huge, selector: size=huge}]\nrules: []"))
+	assert.Equal(t, 1, checked.ExitCode)
+	assert.Contains(t, checked.Stdout, "size=huge of pool huge matches no node")
+	assert.NotContains(t, checked.Stdout, "no agent was asked")
+	rule := s.file("rule.yaml", "rules: [{name: hot, when: {nodeCondition: GPUHot}, gpus: [all], methods: [reboot]}]")
+	assert.Contains(t, s.cliOK(relay, "policy", "check", rule), "no agent was asked")
+
 	var fleet api.Fleet
 	var pools []api.PoolStatus
 	for workflow, answer := range map[string]any{api.StatusWorkflow: &fleet, api.PoolStatusWorkflow: &pools} {

@@ -16,7 +16,8 @@ type Desk struct {
 // where those of an open one would wait in line for the worker that has it cached, alive or not.
 func (d *Desk) Workflow(ctx workflow.Context) error {
 	for _, query := range []string{
-		contract.QueryPing, contract.QueryFleet, contract.QueryPools, contract.QueryPoolNames, contract.QueryNodeNames, contract.QueryPolicy, contract.QueryRolloutPlan,
+		contract.QueryPing, contract.QueryFleet, contract.QueryPools, contract.QueryPoolNames, contract.QueryNodeNames, contract.QueryPolicy,
+		contract.QueryRolloutPlan, contract.QueryPolicyCheck,
 	} {
 		err := workflow.SetQueryHandler(ctx, query, func(question contract.Question) (contract.Answer, error) { return d.Answer(query, question), nil })
 		if err != nil {
