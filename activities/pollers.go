@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// pollsPerWorker are of activities, the kind that agents poll for too. Each agent keeps one open.
-	pollsPerWorker = 8
 	// crowdedPercent leaves room for a rolling update, and time to raise the limit.
 	crowdedPercent = 80
 )
@@ -25,15 +23,14 @@ func (c *Cluster) checkPollers(ctx context.Context) []contract.Finding {
 	limit, _ := temporalx.PollerLimit() // the worker checked it as it started
 	// If Temporal does not say, there is at least this worker.
 	queue, _ := c.Temporal.DescribeTaskQueue(ctx, api.TaskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY)
-	return []contract.Finding{judgePollers(c.countAgents(ctx), max(1, len(queue.GetPollers())), limit)}
+	return []contract.Finding{judgePollers(c.countAgents(), max(1, len(queue.GetPollers())), limit)}
 }
 
 // countAgents counts the chart's pods. Where there are none, agents run some other way, and any node may have one.
-func (c *Cluster) countAgents(ctx context.Context) int {
+func (c *Cluster) countAgents() int {
 	nodes, agents := c.Kube.Nodes(), 0
 	for _, node := range nodes {
-		snapshot, _ := c.snapshot(ctx, contract.Owner{Node: node.Name}) // a node that has gone has no pods
-		for _, pod := range snapshot.Pods {
+		for _, pod := range c.Kube.PodsOnNode(node.Name) {
 			if isAgent(pod) {
 				agents++
 			}
@@ -48,7 +45,7 @@ func isAgent(pod *corev1.Pod) bool {
 
 // judgePollers never finds a problem, since the limit may have been raised without the worker being told.
 func judgePollers(agents, workers, limit int) contract.Finding {
-	polls := agents + workers*pollsPerWorker
+	polls := agents + workers*temporalx.WorkerPolls
 	finding := contract.Finding{
 		Check: "pollers", Level: contract.LevelOK,
 		Detail: fmt.Sprintf("%d agent(s) and %d worker(s) keep %d polls open, and Temporal's poller limit is taken to be %d", agents, workers, polls, limit),

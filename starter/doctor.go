@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/decide/request"
+	"github.com/gpu-recovery/gpu-recovery/internal/text"
 )
 
 func doctorCommand() *cobra.Command {
@@ -89,10 +90,5 @@ func nodesText(f contract.Finding) string {
 	if f.Check == contract.CheckFaults {
 		shown = 25 // each is about to be drained
 	}
-	shown = min(shown, len(f.Nodes))
-	names := strings.Join(f.Nodes[:shown], ", ")
-	if more := len(f.Nodes) - shown + f.MoreNodes; more > 0 {
-		return fmt.Sprintf("%s and %d more", names, more)
-	}
-	return names
+	return text.ListOf(f.Nodes, len(f.Nodes)+f.MoreNodes, shown)
 }

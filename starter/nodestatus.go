@@ -70,16 +70,8 @@ func (r remote) showNode(cmd *cobra.Command, name string) error {
 
 // lastAction asks the node's recorder. It returns the zero action if there is none, or no answer.
 func (r remote) lastAction(cmd *cobra.Command, node string) api.Action {
-	ctx, cancel := context.WithTimeout(cmd.Context(), queryTimeout)
-	defer cancel()
 	var recorder contract.Recorder
-	err := r.viaWorker(ctx, func(ctx context.Context) error {
-		answer, err := r.QueryWorkflow(ctx, contract.RecorderID(node), "", contract.QueryRecordState)
-		if err != nil {
-			return err
-		}
-		return answer.Get(&recorder)
-	})
+	err := r.query(cmd.Context(), contract.RecorderID(node), "", contract.QueryRecordState, &recorder)
 	if temporalx.IgnoreNotFound(err) != nil && !errors.Is(err, errNoWorker) { // the state says that
 		cmd.PrintErrf("Warning: the node's last action is not known: %s\n", sanitize(err.Error()))
 	}

@@ -39,12 +39,10 @@ func poolSignalCommand(signal, short string) *cobra.Command {
 }
 
 // askPools needs a worker, since only that has the policy.
-func (r remote) askPools(ctx context.Context, limit time.Duration) (pools []api.PoolStatus, err error) {
+func (r remote) askPools(ctx context.Context, limit time.Duration) ([]api.PoolStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	older := func() error { return r.runAndWait(ctx, api.PoolStatusWorkflow, "pool-status", "", &pools) }
-	err = r.ask(ctx, contract.QueryPools, contract.Question{}, &pools, older)
-	return pools, err
+	return r.describePools(ctx, "")
 }
 
 func (r remote) signalPool(cmd *cobra.Command, typed, signal string, intent api.Intent) error {

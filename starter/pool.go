@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -34,9 +35,8 @@ func poolStatus(cmd *cobra.Command, r remote, args []string) error {
 	if len(args) > 0 {
 		name = args[0]
 	}
-	var pools []api.PoolStatus
-	older := func() error { return r.runAndWait(cmd.Context(), api.PoolStatusWorkflow, "pool-status", name, &pools) }
-	if err := r.ask(cmd.Context(), contract.QueryPools, contract.Question{Pool: name}, &pools, older); err != nil {
+	pools, err := r.describePools(cmd.Context(), name)
+	if err != nil {
 		if errors.Is(err, errNoWorker) {
 			_ = emit(cmd, noWorkerAnswer{true, err.Error()}, "") // the error matters more
 		}
@@ -50,4 +50,11 @@ func poolStatus(cmd *cobra.Command, r remote, args []string) error {
 		return emit(cmd, pools[0], table(rows...))
 	}
 	return emit(cmd, pools, table(rows...))
+}
+
+// describePools describes them all when the name is empty.
+func (r remote) describePools(ctx context.Context, name string) (pools []api.PoolStatus, err error) {
+	older := func() error { return r.runAndWait(ctx, api.PoolStatusWorkflow, "pool-status", name, &pools) }
+	err = r.ask(ctx, contract.QueryPools, contract.Question{Pool: name}, &pools, older)
+	return pools, err
 }

@@ -80,6 +80,19 @@ func (r remote) runAndWait(ctx context.Context, workflow, id string, input, answ
 	return plainError(run.Get(ctx, answer))
 }
 
+// query reads a workflow's answer into value. It fails early when no worker runs.
+func (r remote) query(ctx context.Context, id, run, query string, value any) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return r.viaWorker(ctx, func(ctx context.Context) error {
+		answer, err := r.QueryWorkflow(ctx, id, run, query)
+		if err != nil {
+			return err
+		}
+		return answer.Get(value)
+	})
+}
+
 // plainError strips Temporal's wrapping from a workflow's own error.
 func plainError(err error) error {
 	if cause, ok := errors.AsType[*temporal.ApplicationError](err); ok {

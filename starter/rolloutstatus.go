@@ -31,13 +31,7 @@ func (r remote) rolloutStatus(ctx context.Context, e execution) (status api.Roll
 			return status, nil
 		}
 	}
-	err = r.viaWorker(ctx, func(ctx context.Context) error {
-		answer, err := r.QueryWorkflow(ctx, e.id(), e.run(), api.QueryStatus)
-		if err != nil {
-			return err
-		}
-		return answer.Get(&status)
-	})
+	err = r.query(ctx, e.id(), e.run(), api.QueryStatus, &status)
 	switch {
 	case !e.open():
 		status.WorkflowID, status.Phase, status.EndedAt = e.id(), api.RolloutFailed, e.GetCloseTime().AsTime()

@@ -122,15 +122,7 @@ func (r remote) dismissFaults(cmd *cobra.Command, name string, intent api.Intent
 }
 
 func (r remote) faultState(ctx context.Context, node string) (state contract.FaultState, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	err := r.viaWorker(ctx, func(ctx context.Context) error {
-		answer, err := r.QueryWorkflow(ctx, contract.FaultsID(node), "", contract.QueryFaultState)
-		if err != nil {
-			return err
-		}
-		return answer.Get(&state)
-	})
+	err := r.query(ctx, contract.FaultsID(node), "", contract.QueryFaultState, &state)
 	return state, err
 }
 

@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.uber.org/dig"
 	"go.uber.org/fx"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/await"
@@ -110,4 +111,17 @@ func retry(ctx context.Context, log *slog.Logger, what string, try func() error)
 		}
 		return err == nil
 	}) == nil
+}
+
+// warnOnce makes a chore fit to be polled for good. Of failures in a row it logs the first.
+func warnOnce(log *slog.Logger, what string, chore func(context.Context) error) wait.ConditionWithContextFunc {
+	failing := false
+	return func(ctx context.Context) (bool, error) {
+		err := chore(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			log.Warn(what+" failed, and is tried again", "error", err)
+		}
+		failing = err != nil
+		return false, nil
+	}
 }

@@ -24,17 +24,11 @@ func keepDesk(ctx context.Context, cluster *activities.Cluster, log *slog.Logger
 	workflows.AnswerWith(func(query string, question contract.Question) contract.Answer {
 		return activities.Answer(context.WithoutCancel(ctx), cluster, query, question)
 	})
-	failing := false
 	t.Go(func(ctx context.Context) error {
-		return wait.PollUntilContextCancel(ctx, deskEvery, true, func(ctx context.Context) (bool, error) {
-			limited, cancel := context.WithTimeout(ctx, deskTimeout)
+		return wait.PollUntilContextCancel(ctx, deskEvery, true, warnOnce(log, "Starting the workflow that answers reading commands", func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, deskTimeout)
 			defer cancel()
-			err := temporalx.EnsureDesk(limited, cluster.Temporal)
-			if err != nil && !failing && ctx.Err() == nil {
-				log.Warn("Starting the workflow that answers reading commands failed, and is tried again", "error", err)
-			}
-			failing = err != nil
-			return false, nil
-		})
+			return temporalx.EnsureDesk(ctx, cluster.Temporal)
+		}))
 	})
 }

@@ -34,16 +34,11 @@ type poolStanding struct {
 }
 
 func keepPools(store *policy.Store, c *temporal, log *slog.Logger, t *tasks) {
-	keeper, failing := poolKeeper{temporal: c}, false
+	keeper := poolKeeper{temporal: c}
 	t.Go(func(ctx context.Context) error {
-		return wait.PollUntilContextCancel(ctx, tendEvery, false, func(ctx context.Context) (bool, error) {
-			err := keeper.tend(ctx, store.Current())
-			if err != nil && !failing && ctx.Err() == nil {
-				log.Warn("Looking after the pools failed, and is tried again", "error", err)
-			}
-			failing = err != nil
-			return false, nil
-		})
+		return wait.PollUntilContextCancel(ctx, tendEvery, false, warnOnce(log, "Looking after the pools", func(ctx context.Context) error {
+			return keeper.tend(ctx, store.Current())
+		}))
 	})
 }
 

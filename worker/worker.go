@@ -91,8 +91,8 @@ func pollWorkflows(t *temporal, cluster *activities.Cluster, takeover *temporalx
 		Interceptors:      workflows.Interceptors(),
 		// Activities here mostly sleep on an informer, and each recovery has two or three.
 		MaxConcurrentActivityExecutionSize: 10000,
-		MaxConcurrentActivityTaskPollers:   8,
-		MaxConcurrentWorkflowTaskPollers:   8,
+		MaxConcurrentActivityTaskPollers:   temporalx.WorkerPolls,
+		MaxConcurrentWorkflowTaskPollers:   temporalx.WorkerPolls,
 	}
 	t.poll(api.TaskQueue, options, &temporalx.Interceptor{APIServerReady: cluster.Kube.ServerReady, Takeover: takeover}, func(ctx context.Context, w worker.Worker) {
 		workflows.Register(w)

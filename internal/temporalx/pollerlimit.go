@@ -11,6 +11,9 @@ import (
 // PollerLimitSetting tells the worker what no call of Temporal's does: how many polls of one kind its namespace may have open.
 const PollerLimitSetting = "TEMPORAL_POLLER_LIMIT"
 
+// WorkerPolls is how many polls of each kind a worker keeps open. An agent keeps one, for activities.
+const WorkerPolls = 8
+
 const (
 	// frontendPollerLimit is the default of frontend.namespaceCount, which each frontend applies to each method.
 	frontendPollerLimit = 1200

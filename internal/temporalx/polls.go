@@ -41,7 +41,7 @@ type pollStream struct {
 	refusedSince, refusedAt time.Time
 }
 
-// Watch names the process's own task queue. Polls that it relays for others say nothing about it.
+// Watch names the process's own task queue. Its polls of the presence queue say nothing about that.
 func (p *Polls) Watch(queue string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

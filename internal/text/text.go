@@ -20,11 +20,15 @@ func Map[T any](items []T, textOf func(T) string) []string {
 }
 
 // List joins at most limit items, and counts the rest.
-func List(items []string, limit int) string {
-	if len(items) <= limit {
-		return strings.Join(items, ", ")
+func List(items []string, limit int) string { return ListOf(items, len(items), limit) }
+
+// ListOf is List for the first items of a total.
+func ListOf(first []string, total, limit int) string {
+	named := first[:min(len(first), limit)]
+	if total <= len(named) {
+		return strings.Join(named, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
+	return fmt.Sprintf("%s and %d more", strings.Join(named, ", "), total-len(named))
 }
 
 // Line makes untrusted text safe for one line of a terminal, an event or a log, at most limit bytes long.

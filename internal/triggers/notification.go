@@ -46,12 +46,7 @@ func (p *problems) add(index int, name string, err error) {
 	}
 }
 
-func (p *problems) String() string {
-	if more := p.count - len(p.first); more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(p.first, ", "), more)
-	}
-	return strings.Join(p.first, ", ")
-}
+func (p *problems) String() string { return text.ListOf(p.first, p.count, maxProblemsShown) }
 
 // readNotification holds one alert in memory at a time.
 func readNotification(body io.Reader, p *policy.Policy, fleet Fleet) (*notification, error) {

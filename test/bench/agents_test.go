@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -24,7 +23,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx/gateway"
-	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
 
@@ -36,7 +34,7 @@ func manyAgents(t *testing.T) []figure {
 	// A minute holds one long poll of each agent.
 	agents, defaultLimit, lasts := shrunk(5000), shrunk(1200), shrunk(time.Minute)
 	limit := func(polls int) string { return fmt.Sprint("frontend.namespaceCount=", polls) }
-	l := newProductionLab(t, limit(2*agents))
+	l := startLab(t, testenv.Options{Temporal: testenv.TemporalOptions{Production: true, DynamicConfig: []string{limit(2 * agents)}}})
 	l.addNode(node)
 	c := &crowd{lab: l}
 	l.inParallel(agents-1, func(i int) error {
@@ -66,20 +64,6 @@ func manyAgents(t *testing.T) []figure {
 	return append(figures, served,
 		figure{work: "doctor warns, before the crowd polls", value: "yes"},
 		plain(fmt.Sprintf("at a limit of %d, an agent's start until /readyz names it", defaultLimit), l.secondsToRefusal(agent), "s"))
-}
-
-func newProductionLab(t *testing.T, settings ...string) *lab {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), rowLimit)
-	t.Cleanup(cancel)
-	dir := testenv.LogDir(t)
-	servers, err := testenv.Start(ctx, dir, testenv.Options{Temporal: testenv.TemporalOptions{Production: true, DynamicConfig: settings}})
-	require.NoError(t, err)
-	t.Cleanup(servers.Close)
-	site, err := servers.NewSite(ctx, filepath.Join(dir, "site"), "bench")
-	require.NoError(t, err)
-	t.Cleanup(site.Close)
-	return &lab{Site: site, t: t, ctx: ctx, hosts: map[string]*fakehost.Host{}}
 }
 
 func (l *lab) secondsToServe(agent *testenv.Daemon, node string) float64 {

@@ -40,10 +40,15 @@ type lab struct {
 
 func newLab(t *testing.T, cluster testenv.ClusterOptions) *lab {
 	t.Helper()
+	return startLab(t, testenv.Options{Cluster: cluster})
+}
+
+func startLab(t *testing.T, options testenv.Options) *lab {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), rowLimit)
 	t.Cleanup(cancel)
 	dir := testenv.LogDir(t)
-	servers, err := testenv.Start(ctx, dir, testenv.Options{Cluster: cluster})
+	servers, err := testenv.Start(ctx, dir, options)
 	require.NoError(t, err)
 	t.Cleanup(servers.Close)
 	site, err := servers.NewSite(ctx, filepath.Join(dir, "site"), "bench")

@@ -86,13 +86,7 @@ func Lines(s api.Shadow, maxPods int) (lines []string) {
 	return lines
 }
 
-func pods(s api.Shadow, limit int) string {
-	named := s.Evict[:min(len(s.Evict), limit)]
-	if more := s.Evictions - len(named); more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(named, ", "), more)
-	}
-	return strings.Join(named, ", ")
-}
+func pods(s api.Shadow, limit int) string { return text.ListOf(s.Evict, s.Evictions, limit) }
 
 // Kinds are the notifications that the recovery would have sent.
 func Kinds(s api.Shadow) (kinds []contract.NotificationKind) {
