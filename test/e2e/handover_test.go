@@ -3,7 +3,6 @@ package e2e
 import (
 	"slices"
 	"strings"
-	"strings"
 	"testing"
 	"time"
 
