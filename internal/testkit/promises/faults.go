@@ -52,6 +52,14 @@ func (c *checker) wasNotNeeded(r Recovery) bool {
 	})
 }
 
+// lostItsCause reports whether a recovery still waited when its condition was cleared. The harness clears only one that
+// has been answered, so a recovery is owed then only if the product has forgotten that answer.
+func (c *checker) lostItsCause(r Recovery) bool {
+	return r.Request.Rule != "" && r.tookNode().IsZero() && slices.ContainsFunc(c.Faults, func(f Fault) bool {
+		return f.Node == r.Request.Node && !f.Cleared.IsZero() && f.Cleared.Before(r.Closed) && c.losses(f.Node, f.Raised, r.Started) > 0
+	})
+}
+
 // deliveryTime is how long a notification may still wait in Temporal, through its receiver's refusals and the outages.
 const deliveryTime = time.Minute
 

@@ -55,7 +55,7 @@ func (c *checker) hadCause(r Recovery) bool {
 	case Completed:
 		return true
 	case Canceled:
-		return r.toldBefore(Cancel, r.Closed) || r.toldBefore(Recall, r.Closed) || c.wasNotNeeded(r)
+		return r.toldBefore(Cancel, r.Closed) || r.toldBefore(Recall, r.Closed) || c.wasNotNeeded(r) || c.lostItsCause(r)
 	case Terminated:
 		return r.toldBefore(Terminate, r.Closed)
 	case TimedOut:
