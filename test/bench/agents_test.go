@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -25,8 +24,6 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx/gateway"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
-
-var direct = flag.Bool("direct", false, "has the row agents poll Temporal itself, and not the gateway")
 
 // manyAgents has a crowd of agents poll a production Temporal: first with its poller limit raised, then with the default.
 func manyAgents(t *testing.T) []figure {

@@ -18,6 +18,7 @@ import (
 
 var (
 	selected = flag.String("rows", "", `the rows to measure, with commas between them, or "all"`)
+	direct   = flag.Bool("direct", false, "has the agents that run in this process poll Temporal itself, and not the gateway")
 	shrink   = flag.Int("shrink", 1, "divides sizes and times, to try a row out; the goals then mean nothing")
 )
 

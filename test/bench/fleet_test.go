@@ -67,8 +67,14 @@ func (l *lab) recoverAtOnce(group string, count int) (seconds float64, recovered
 	return time.Since(began).Seconds(), recovered
 }
 
-// throughGateway is the connection of a node's agent.
-func (l *lab) throughGateway(node string) client.Client {
+// connectionOf is that of a node's agent. The worker must be running.
+func (l *lab) connectionOf(node string) client.Client {
+	if *direct {
+		temporal, err := client.DialContext(l.ctx, temporalx.Tuned(client.Options{HostPort: l.Temporal.Address, Namespace: l.Name}, time.Minute, slog.New(slog.DiscardHandler)))
+		require.NoError(l.t, err)
+		l.t.Cleanup(temporal.Close)
+		return temporal
+	}
 	tokenFile, err := l.gateway.TokenFile(l.ctx, node)
 	require.NoError(l.t, err)
 	options, err := gateway.Route{Address: l.gateway.Address, TokenFile: tokenFile, CAFile: l.gateway.CAFile}.Options(slog.New(slog.DiscardHandler))
@@ -83,7 +89,7 @@ func (l *lab) throughGateway(node string) client.Client {
 func (l *lab) serveInProcess(node string) {
 	m, err := machine.Open(l.ctx, machine.Config{Root: l.hosts[node].Root()}, slog.New(slog.DiscardHandler))
 	require.NoError(l.t, err)
-	agent := worker.New(l.throughGateway(node), contract.NodeQueue(node), worker.Options{
+	agent := worker.New(l.connectionOf(node), contract.NodeQueue(node), worker.Options{
 		DisableWorkflowWorker: true, Interceptors: []interceptor.WorkerInterceptor{&temporalx.Interceptor{}},
 		MaxHeartbeatThrottleInterval: contract.HeartbeatEvery / 2, MaxConcurrentActivityTaskPollers: 1,
 	})
@@ -98,7 +104,7 @@ func (l *lab) serveInProcess(node string) {
 // watchKernelInProcess reports a host's kernel lines as its agent would.
 func (l *lab) watchKernelInProcess(node string) {
 	ctx, cancel := context.WithCancel(l.ctx)
-	temporal := l.throughGateway(node)
+	temporal := l.connectionOf(node)
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		err := faults.Watch(ctx, l.hosts[node].Root(), slog.New(slog.DiscardHandler), func(ctx context.Context, f gpu.Fault) error {

@@ -32,6 +32,7 @@ func (l *lab) measureStatus() []figure {
 		_, err := testenv.Create(l.ctx, l.Cluster, node)
 		return err
 	})
+	worker := l.startWorker()
 	for i := 1; i < nodes; i += 5 { // a queued recovery fails without an agent
 		host, err := fakehost.New(filepath.Join(l.Dir, name(i)))
 		require.NoError(l.t, err)
@@ -39,7 +40,6 @@ func (l *lab) measureStatus() []figure {
 		l.hosts[name(i)] = host
 		l.serveInProcess(name(i))
 	}
-	worker := l.startWorker()
 	l.askCLI("pool", "pause", "default")
 	troubled := (nodes+4)/5 + nodes/5
 	l.inParallel(nodes/5, func(i int) error {
