@@ -46,6 +46,7 @@ func hiddenHolders(s *scene) {
 }
 
 // background starts a command in the guest, and returns its process ID.
+// Its output is redirected first, or an open that blocks would keep the shell's connection.
 func (s *scene) background(command string) string {
-	return s.sh("%s >/dev/null 2>&1 & echo $!", command)
+	return s.sh(">/dev/null 2>&1 %s & echo $!", command)
 }
