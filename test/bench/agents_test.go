@@ -92,7 +92,6 @@ func (l *lab) secondsToRefusal(agent *testenv.Daemon) (seconds float64) {
 // crowd is many agents in this process. They poll as real ones do, and get no task.
 type crowd struct {
 	*lab
-	way    *testenv.Gateway
 	worker *testenv.Daemon
 
 	requests, openPolls, failedPolls atomic.Int64
@@ -103,11 +102,9 @@ func (*crowd) node(i int) string { return fmt.Sprint("crowd-", i) }
 // startDaemons starts the worker, and returns the one real agent.
 func (c *crowd) startDaemons(node string) *testenv.Daemon {
 	var err error
-	c.way, err = c.NewGateway(c.ctx)
+	c.worker, err = c.StartWorker(c.ctx, c.gateway.WorkerFlags()...)
 	require.NoError(c.t, err)
-	c.worker, err = c.StartWorker(c.ctx, c.way.WorkerFlags()...)
-	require.NoError(c.t, err)
-	start := c.way.StartAgent
+	start := c.gateway.StartAgent
 	if *direct {
 		start = c.StartAgent
 	}
@@ -120,11 +117,11 @@ func (c *crowd) dial(node string) (client.Client, error) {
 	options := c.Temporal.ClientOptions(c.Name)
 	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
 	if !*direct {
-		token, err := c.way.TokenFile(c.ctx, node)
+		token, err := c.gateway.TokenFile(c.ctx, node)
 		if err != nil {
 			return nil, err
 		}
-		route := gateway.Route{Address: c.way.Address, TokenFile: token, CAFile: c.way.CAFile}
+		route := gateway.Route{Address: c.gateway.Address, TokenFile: token, CAFile: c.gateway.CAFile}
 		if options, err = route.Options(slog.New(slog.DiscardHandler)); err != nil {
 			return nil, err
 		}
