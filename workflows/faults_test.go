@@ -172,3 +172,25 @@ func TestASlowEventHoldsNoFaultUpAndOutlivesAContinueAsNew(t *testing.T) {
 
 	assert.EqualValues(t, 2, writes.Load(), "the next run takes the write over")
 }
+
+func TestAFaultThatComesWhileAShadowRunNotifiesIsANewOne(t *testing.T) {
+	s := newFaultSaga(t)
+	p, err := policy.Parse([]byte("rules: [{name: xid, when: {xid: reset}, mode: shadow}]"))
+	require.NoError(t, err)
+	s.activities["ViewFaults"] = func(in contract.ViewInput) (contract.FaultView, error) {
+		view := contract.FaultView{NodeUID: "uid"}
+		triage.MatchView(&view, p, policy.DefaultPool, in.Triggers)
+		return view, nil
+	}
+	var runs atomic.Int32
+	s.shadow = func(ctx workflow.Context, in contract.ShadowInput) (api.Status, error) {
+		runs.Add(1)
+		status := api.Status{Affected: in.GPUs, EndedAt: workflow.Now(ctx), Shadow: &api.Shadow{Outcome: api.WouldReset}}
+		return status, workflow.Sleep(ctx, time.Minute)
+	}
+	s.xidAt(30*time.Second, 119, faultyGPU)
+
+	s.run(s.xid(0, 119, faultyGPU))
+
+	assert.EqualValues(t, 2, runs.Load())
+}

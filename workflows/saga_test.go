@@ -17,6 +17,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 )
 
 // saga runs a long-lived workflow on virtual time, through each of its continue-as-news.
@@ -24,9 +25,10 @@ type saga struct {
 	t     *testing.T
 	env   *testsuite.TestWorkflowEnvironment
 	began time.Time
-	// activities are stand-ins, by name. recovery stands in for the GPURecovery workflow.
+	// activities are stand-ins, by name. recovery and shadow stand in for the workflows that a fault starts.
 	activities map[string]any
 	recovery   func(workflow.Context, api.Request) error
+	shadow     func(workflow.Context, contract.ShadowInput) (api.Status, error)
 	script     []*sagaCue
 
 	runs int
@@ -44,10 +46,13 @@ func newSaga(t *testing.T) *saga {
 	return &saga{t: t, began: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), activities: map[string]any{}}
 }
 
-// RegisterWorkflowWithOptions leaves the real recovery out.
+// RegisterWorkflowWithOptions leaves out the workflows that have a stand-in.
 func (s *saga) RegisterWorkflowWithOptions(w any, options workflow.RegisterOptions) {
 	if options.Name == api.RecoveryWorkflow && s.recovery != nil {
 		w = s.recovery
+	}
+	if options.Name == api.ShadowWorkflow && s.shadow != nil {
+		w = s.shadow
 	}
 	s.env.RegisterWorkflowWithOptions(w, options)
 }

@@ -188,19 +188,19 @@ func (s *State) WithdrawShadowed(v contract.FaultView) {
 	}
 }
 
-// EndShadow notes how a shadow run ended. A reset counts as made at once, and as a cure. Nothing is tried again.
-func (s *State) EndShadow(run string, outcome api.ShadowOutcome, affected []string, now time.Time) {
+// EndShadow notes how and when a shadow run ended. A reset counts as made at once, and as a cure. Nothing is tried again.
+func (s *State) EndShadow(run string, outcome api.ShadowOutcome, affected []string, at time.Time) {
 	i := slices.IndexFunc(s.Open, func(r contract.OpenRecovery) bool { return r.Owner.Run == run })
 	if i < 0 {
 		return
 	}
 	order := s.Open[i].Order
-	mute := contract.RuleRun{Rule: order.Rule.Name, GPUs: order.GPUs, EndedAt: now, Expires: now.Add(failureMute)}
+	mute := contract.RuleRun{Rule: order.Rule.Name, GPUs: order.GPUs, EndedAt: at, Expires: at.Add(failureMute)}
 	switch {
 	case order.OverLimit || order.Rule.Weight == contract.WeightRepair:
-		mute.Expires = now.Add(order.Rule.Per)
+		mute.Expires = at.Add(order.Rule.Per)
 	case outcome != api.WouldFail:
-		s.End(run, contract.Outcome{EndedAt: now, Reset: &contract.ResetSpan{GPUs: affected, From: now, Until: now}}, now)
+		s.End(run, contract.Outcome{EndedAt: at, Reset: &contract.ResetSpan{GPUs: affected, From: at, Until: at}}, at)
 		return
 	}
 	s.Open, s.Muted = slices.Delete(s.Open, i, i+1), keepLast(append(s.Muted, mute), maxCovers)

@@ -85,9 +85,10 @@ func (h *handler) startShadow(ctx workflow.Context, order *contract.FaultOrder) 
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		var status api.Status
 		if child.Get(ctx, &status) != nil || status.Shadow == nil {
-			status.Shadow = &api.Shadow{} // it was canceled or terminated
+			status.Shadow, status.EndedAt = &api.Shadow{}, workflow.Now(ctx) // it was canceled or terminated
 		}
-		shadow.EndShadow(run, status.Shadow.Outcome, status.Affected, workflow.Now(ctx))
+		// The run's own end, since it notifies before it closes, and a fault in between is a new one.
+		shadow.EndShadow(run, status.Shadow.Outcome, status.Affected, status.EndedAt)
 		h.changed = true
 	})
 }
