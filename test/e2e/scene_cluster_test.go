@@ -131,15 +131,23 @@ func (s *scene) releaseClaim(claim *resourcev1.ResourceClaim) {
 }
 
 // requests are the worker's calls to the API server that pass the test. They leave out
-// the sweeper's reads of other tests' nodes, which it makes while a client is stopped there.
+// what its sweeper does about other tests' finalizers and notices, which it looks for on every node.
 func (s *scene) requests(test func(testenv.Request) bool) []testenv.Request {
 	s.t.Helper()
 	all, err := s.Cluster.Requests(s.User)
 	require.NoError(s.t, err)
-	return slices.DeleteFunc(all, func(r testenv.Request) bool {
-		elsewhere := r.Verb == "get" && r.Object.Resource == "nodes" && !strings.HasPrefix(r.Object.Name, s.Name+"-")
-		return elsewhere || !test(r)
-	})
+	return slices.DeleteFunc(all, func(r testenv.Request) bool { return s.sweepsElsewhere(r) || !test(r) })
+}
+
+func (s *scene) sweepsElsewhere(r testenv.Request) bool {
+	isAnothers := func(name string) bool { return name != "" && !strings.HasPrefix(name+"-", s.Name+"-") }
+	switch r.Object.Resource {
+	case "nodes":
+		return r.Verb == "get" && isAnothers(r.Object.Name)
+	case "pods":
+		return (r.Verb == "list" || r.Object.Subresource == "status") && isAnothers(r.Object.Namespace)
+	}
+	return false
 }
 
 // evictions are the worker's calls to evict a pod of that name, or any pod for "".
