@@ -74,7 +74,8 @@ func followRotation(options *client.Options, profile envconfig.ClientConfigProfi
 	if connection := &options.ConnectionOptions; connection.TLS != nil && profile.TLS != nil {
 		first := credentials.NewTLS(connection.TLS)
 		files := &rotating[credentials.TransportCredentials]{what: "certificates", load: loadTLS, log: log, last: first}
-		connection.DialOptions = append(connection.DialOptions, grpc.WithTransportCredentials(rotatingTLS{first, files}))
+		lastGood := func() (credentials.TransportCredentials, error) { return files.current(), nil }
+		connection.DialOptions = append(connection.DialOptions, WithReloadedTLS(first, lastGood))
 	}
 }
 
@@ -107,14 +108,22 @@ func (r *rotating[T]) current() T {
 	return r.last
 }
 
-// rotatingTLS swaps the whole configuration, since tls.Config has no callback for the authorities that a client trusts.
-type rotatingTLS struct {
+// WithReloadedTLS has each new connection load its whole configuration, since tls.Config has no callback for the authorities that a client trusts.
+func WithReloadedTLS(first credentials.TransportCredentials, load func() (credentials.TransportCredentials, error)) grpc.DialOption {
+	return grpc.WithTransportCredentials(reloadedTLS{first, load})
+}
+
+type reloadedTLS struct {
 	credentials.TransportCredentials
-	files *rotating[credentials.TransportCredentials]
+	load func() (credentials.TransportCredentials, error)
 }
 
-func (r rotatingTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	return r.files.current().ClientHandshake(ctx, authority, conn)
+func (r reloadedTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	current, err := r.load()
+	if err != nil {
+		return nil, nil, err
+	}
+	return current.ClientHandshake(ctx, authority, conn)
 }
 
-func (r rotatingTLS) Clone() credentials.TransportCredentials { return r }
+func (r reloadedTLS) Clone() credentials.TransportCredentials { return r }

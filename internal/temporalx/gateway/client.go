@@ -40,7 +40,7 @@ func (r Route) Options(log *slog.Logger) (options client.Options, err error) {
 	options = client.Options{
 		HostPort: r.Address, Namespace: anyNamespace, Credentials: client.NewAPIKeyDynamicCredentials(r.token), WorkerHeartbeatInterval: -1,
 	}
-	options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(renewedTrust{trust, r})}
+	options.ConnectionOptions.DialOptions = []grpc.DialOption{temporalx.WithReloadedTLS(trust, r.trust)}
 	options.ConnectionOptions.KeepAliveTime, options.ConnectionOptions.KeepAliveTimeout = pingEvery, answerTimeout
 	return temporalx.Tuned(options, answerTimeout, log), nil
 }
@@ -64,19 +64,3 @@ func (r Route) trust() (credentials.TransportCredentials, error) {
 	}
 	return trust, nil
 }
-
-// renewedTrust reads the authorities for each connection.
-type renewedTrust struct {
-	credentials.TransportCredentials
-	route Route
-}
-
-func (t renewedTrust) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	trust, err := t.route.trust()
-	if err != nil {
-		return nil, nil, err
-	}
-	return trust.ClientHandshake(ctx, authority, conn)
-}
-
-func (t renewedTrust) Clone() credentials.TransportCredentials { return t }
