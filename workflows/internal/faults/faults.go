@@ -25,8 +25,8 @@ const listingTimeout = 15 * time.Second
 type handler struct {
 	triage.State
 	changed bool
-	// asked and askedFence count the times that catchUp has asked for each version.
-	asked, askedFence int
+	// oneFault ends Legacy, and fencing Unfenced.
+	oneFault, fencing step.LateChange
 	// ended is applied at the next evaluation, so that no decision uses a view from before a recovery's end.
 	ended     []endedRecovery
 	shadowing shadowing
@@ -77,16 +77,13 @@ func Workflow(ctx workflow.Context, state triage.State) error {
 	}
 }
 
-// catchUp ends Legacy and Unfenced at a run's first step that is not replayed. Each call asks under
-// a new name, or a run that an earlier release began would keep its ways for months.
+// catchUp ends Legacy and Unfenced at a run's first step that is not replayed.
 func (h *handler) catchUp(ctx workflow.Context) {
 	if h.Legacy {
-		h.Legacy = !step.HasChange(ctx, fmt.Sprint("one-fault-", h.asked))
-		h.asked++
+		h.Legacy = !h.oneFault.Ask(ctx, "one-fault")
 	}
 	if h.Unfenced && !h.Legacy {
-		h.Unfenced = !step.HasChange(ctx, fmt.Sprint("fence-", h.askedFence))
-		h.askedFence++
+		h.Unfenced = !h.fencing.Ask(ctx, "fence")
 	}
 }
 
@@ -150,7 +147,7 @@ func (h *handler) act(ctx workflow.Context, share triage.Share, ended []endedRec
 	watched, view := len(h.Open), share.View
 	decisions := h.Take(share.Received, view, workflow.Now(ctx))
 	h.recordCancel(ctx)
-	if h.shadowing.on {
+	if h.shadowing.change.Taken() {
 		h.WithdrawShadowed(view)
 	}
 	for _, open := range h.Open[watched:] {

@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
@@ -16,23 +15,14 @@ import (
 
 // shadowing is what a run keeps of the shadow beside its state.
 type shadowing struct {
-	// on is set once this run takes the change, and asked counts the tries, as in catchUp.
-	on    bool
-	asked int
+	change step.LateChange
 	// devices is the agent's answer, until it is used.
 	devices *[]gpu.Device
 }
 
 // hasShadow reports whether any rule in shadow mode has to do with the node.
 func (h *handler) hasShadow(ctx workflow.Context, view contract.FaultView) bool {
-	if h.Shadow == nil && len(view.ShadowRules) == 0 {
-		return false
-	}
-	if !h.shadowing.on {
-		h.shadowing.on = step.HasChange(ctx, fmt.Sprint("shadow-", h.shadowing.asked))
-		h.shadowing.asked++
-	}
-	return h.shadowing.on
+	return (h.Shadow != nil || len(view.ShadowRules) > 0) && h.shadowing.change.Ask(ctx, "shadow")
 }
 
 // evaluateShadow is evaluate for the rules in shadow mode. It writes nothing to the cluster, the record or the faults' metric.

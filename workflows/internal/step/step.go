@@ -76,11 +76,6 @@ func TryLocal(ctx workflow.Context, summary string, activity, input, result any)
 	return workflow.ExecuteLocalActivity(ctx, activity, input).Get(ctx, result) == nil
 }
 
-// HasChange reports whether this run takes a change to the workflow's commands. A run that passed this point before the change does not.
-func HasChange(ctx workflow.Context, id string) bool {
-	return workflow.GetVersion(ctx, id, workflow.DefaultVersion, 1) == 1
-}
-
 var markdownSyntax = regexp.MustCompile("[\\\\`*_\\[\\]<>&#|~!]")
 
 // Markdown keeps the Web UI from reading text as markup.
