@@ -14,8 +14,8 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
 )
 
-// deskReturns outlasts the time that a worker takes to run the desk again, once Temporal has forgotten it.
-const deskReturns = 4 * time.Second
+// deskReturns outlasts the time that a busy worker takes to run the desk again, once Temporal has forgotten it.
+const deskReturns = 8 * time.Second
 
 var errOldWorker = errors.New("the workers are older than this command")
 
@@ -31,14 +31,14 @@ func (r remote) ask(ctx context.Context, query string, question contract.Questio
 	tooOld := errOldWorker
 	if older != nil {
 		err := older()
-		if _, denied := errors.AsType[*serviceerror.PermissionDenied](err); !denied {
+		if !isDenied(err) {
 			return err
 		}
 		tooOld = fmt.Errorf("%w, and asking them needs write access to Temporal", errOldWorker)
 	}
 	// The desk may be about to return, and during an upgrade the next query may reach a newer worker.
 	for began := time.Now(); lacksDesk(err); err = r.askDesk(ctx, query, question, value) {
-		if time.Since(began) > deskReturns || await.Sleep(ctx, deskReturns/16) != nil {
+		if time.Since(began) > deskReturns || await.Sleep(ctx, deskReturns/32) != nil {
 			return cmp.Or(ctx.Err(), tooOld)
 		}
 	}
@@ -57,4 +57,9 @@ func (r remote) askDesk(ctx context.Context, query string, question contract.Que
 func lacksDesk(err error) bool {
 	_, missing := errors.AsType[*serviceerror.NotFound](err)
 	return missing || temporalx.IsUnanswerable(err)
+}
+
+func isDenied(err error) bool {
+	_, denied := errors.AsType[*serviceerror.PermissionDenied](err)
+	return denied
 }

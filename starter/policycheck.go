@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"go.temporal.io/api/serviceerror"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
 	"github.com/gpu-recovery/gpu-recovery/internal/policy"
@@ -51,7 +50,7 @@ func (r remote) checkPolicy(ctx context.Context, input contract.PolicyCheck) (fi
 	if err = r.needDesk(ctx); err == nil {
 		err = r.runAndWait(ctx, contract.PolicyCheckWorkflow, "policy-check", input, &findings)
 	}
-	if _, denied := errors.AsType[*serviceerror.PermissionDenied](err); denied {
+	if isDenied(err) {
 		err = r.askDesk(ctx, contract.QueryPolicyCheck, contract.Question{Check: input}, &findings)
 	}
 	return findings, err

@@ -32,14 +32,9 @@ func quarantineCommand() *cobra.Command {
 			return err
 		}
 		return connected(func(cmd *cobra.Command, r remote, _ []string) error {
-			options := client.StartWorkflowOptions{ID: uniqueID("quarantine", order.Node), WorkflowExecutionTimeout: runAndWaitTimeout, Memo: memoOf(*intent)}
-			run, err := r.startWorkflow(cmd.Context(), options, api.QuarantineWorkflow, order)
-			if err != nil {
-				return err
-			}
 			var q api.Quarantined
-			if err := run.Get(cmd.Context(), &q); err != nil {
-				return plainError(err)
+			if err := r.runAndWaitWithMemo(cmd.Context(), api.QuarantineWorkflow, "quarantine-"+order.Node, memoOf(*intent), order, &q); err != nil {
+				return err
 			}
 			text := fmt.Sprintf("Quarantined %s. Its running pods stay.", q.Node)
 			if q.Already {

@@ -73,7 +73,11 @@ func (r remote) startWorkflow(ctx context.Context, options client.StartWorkflowO
 
 // runAndWait runs a short workflow, and waits for its answer.
 func (r remote) runAndWait(ctx context.Context, workflow, id string, input, answer any) error {
-	run, err := r.startWorkflow(ctx, client.StartWorkflowOptions{ID: uniqueID(id), WorkflowExecutionTimeout: runAndWaitTimeout}, workflow, input)
+	return r.runAndWaitWithMemo(ctx, workflow, id, nil, input, answer)
+}
+
+func (r remote) runAndWaitWithMemo(ctx context.Context, workflow, id string, memo map[string]any, input, answer any) error {
+	run, err := r.startWorkflow(ctx, client.StartWorkflowOptions{ID: uniqueID(id), WorkflowExecutionTimeout: runAndWaitTimeout, Memo: memo}, workflow, input)
 	if err != nil {
 		return err
 	}
