@@ -63,15 +63,26 @@ func (c *Cluster) DescribeState(ctx context.Context, name string) (api.Fleet, er
 	if err != nil {
 		return api.Fleet{}, classifyError(err)
 	}
+	if node == nil {
+		return c.describeDeleted(ctx, name)
+	}
 	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
 	defer cancel()
 	s := c.newFleetSurvey(ctx)
-	if node != nil {
-		s.Nodes = append(s.Nodes, s.complete(overview.Describe(node), node))
-	} else if i := slices.IndexFunc(s.places(), func(p contract.HandOverPlace) bool { return p.Node == name }); i >= 0 {
-		s.Nodes = append(s.Nodes, overview.Deleted(s.places()[i]))
-	}
+	s.Nodes = append(s.Nodes, s.complete(overview.Describe(node), node))
 	return s.Fleet, nil
+}
+
+// describeDeleted fails without the hand-overs, since only they tell a deleted node from a name that is unknown.
+func (c *Cluster) describeDeleted(ctx context.Context, name string) (api.Fleet, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*stateTimeout)
+	defer cancel()
+	fleet := c.newFleetSurvey(ctx).Fleet
+	places, err := temporalx.HandOvers(ctx, c.Temporal)
+	if i := slices.IndexFunc(places, func(p contract.HandOverPlace) bool { return p.Node == name }); i >= 0 {
+		fleet.Nodes = append(fleet.Nodes, overview.Deleted(places[i]))
+	}
+	return fleet, err
 }
 
 // fleetSurvey builds one answer. It asks for each thing once, when it is first needed.
