@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
+	"sync"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -39,10 +40,17 @@ type rejoinWatch struct {
 	orphans          map[string]*contract.UndoRecord
 	listed           bool
 	keepersStartedAt time.Time
+
+	// newOrphans come from the watch, since a Node may get its reset and be deleted between two passes.
+	mutex      sync.Mutex
+	newOrphans map[string]*contract.UndoRecord
 }
 
-func watchRejoins(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) {
-	w := &rejoinWatch{kube: k, temporal: c.Client, changed: map[string]bool{}, orphans: map[string]*contract.UndoRecord{}}
+func watchRejoins(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) error {
+	w := &rejoinWatch{
+		kube: k, temporal: c.Client, changed: map[string]bool{},
+		orphans: map[string]*contract.UndoRecord{}, newOrphans: map[string]*contract.UndoRecord{},
+	}
 	t.Go(func(ctx context.Context) error {
 		for pause := rejoinEvery; await.Sleep(ctx, pause) == nil; {
 			pause = rejoinEvery
@@ -53,6 +61,23 @@ func watchRejoins(k *kube.Client, c *temporal, log *slog.Logger, t *tasks) {
 		}
 		return nil
 	})
+	return k.OnNodeGone(w.noteOrphan)
+}
+
+func (w *rejoinWatch) noteOrphan(last *corev1.Node) {
+	if record := marks.ResetUnderWay(last); record != nil {
+		w.mutex.Lock()
+		defer w.mutex.Unlock()
+		w.newOrphans[last.Name] = record
+	}
+}
+
+// takeOrphans comes before noteChanges, which then no longer sees their Nodes.
+func (w *rejoinWatch) takeOrphans() {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	maps.Copy(w.orphans, w.newOrphans)
+	clear(w.newOrphans)
 }
 
 func (w *rejoinWatch) pass(ctx context.Context) error {
@@ -61,6 +86,7 @@ func (w *rejoinWatch) pass(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, rejoinTimeout)
 	defer cancel()
+	w.takeOrphans()
 	w.noteChanges()
 	return errors.Join(w.retaint(ctx), w.tellKeepers(ctx), w.startKeepers(ctx), w.listKeepers(ctx))
 }
@@ -76,12 +102,7 @@ func (w *rejoinWatch) noteChanges() {
 	for name, before := range w.seen {
 		switch node := now[name]; {
 		case node == before:
-		case node == nil || node.UID != before.UID:
-			w.changed[name] = true
-			if record := marks.ResetUnderWay(before); record != nil {
-				w.orphans[name] = record
-			}
-		case !reflect.DeepEqual(marks.ToKeep(before, false), marks.ToKeep(node, false)):
+		case node == nil || node.UID != before.UID || !reflect.DeepEqual(marks.ToKeep(before, false), marks.ToKeep(node, false)):
 			w.changed[name] = true
 		}
 	}

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,7 +30,6 @@ func (s *scene) keeper() *recovery { return &recovery{s, contract.QuarantineID(s
 func TestANodeThatRegistersAgainDuringAResetIsKeptFromWork(t *testing.T) {
 	s := newScene(t, setup{policy: "defaults: {resetTimeout: 15s}"})
 	r := s.hangReset()
-	time.Sleep(time.Second) // the worker looks at its nodes twice a second
 
 	s.registerAgain("")
 
@@ -44,7 +42,6 @@ func TestANodeThatRegistersAgainDuringAResetIsKeptFromWork(t *testing.T) {
 func TestANodeThatRegistersAgainIsKeptFromWorkWhileAGuardWaitsForTheReset(t *testing.T) {
 	s := newScene(t, setup{})
 	s.hangReset().terminate()
-	time.Sleep(time.Second) // the worker looks at its nodes twice a second
 
 	s.registerAgain("")
 

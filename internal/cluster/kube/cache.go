@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpu-recovery/gpu-recovery/internal/cluster/dra"
@@ -161,6 +162,23 @@ func (c *Client) WatchFleet() (changed <-chan struct{}, stop func()) {
 	c.hub.listen(wake, anyNode)
 	c.hub.listen(wake, anySlice)
 	return wake, func() { c.hub.leave(wake) }
+}
+
+// OnNodeGone calls gone with the last state of each Node that is deleted, or replaced by another of its name. It must not block.
+func (c *Client) OnNodeGone(gone func(last *corev1.Node)) error {
+	_, err := c.nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(old, object any) {
+			if last := stateOf[corev1.Node](old); last.UID != stateOf[corev1.Node](object).UID {
+				gone(last)
+			}
+		},
+		DeleteFunc: func(object any) {
+			if last := stateOf[corev1.Node](object); last != nil {
+				gone(last)
+			}
+		},
+	})
+	return err
 }
 
 func unique(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }

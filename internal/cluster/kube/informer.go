@@ -40,10 +40,7 @@ func newInformer[T any, List runtime.Object](h *hub, source lister[List], filter
 		},
 	}
 	topicsOf := func(object any) []string {
-		if gone, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = gone.Obj
-		}
-		if typed, ok := object.(*T); ok {
+		if typed := stateOf[T](object); typed != nil {
 			return topics(typed)
 		}
 		return nil
@@ -69,6 +66,15 @@ func newInformer[T any, List runtime.Object](h *hub, source lister[List], filter
 		DeleteFunc: func(object any) { h.publish(topicsOf(object)) },
 	})
 	return i
+}
+
+// stateOf returns an event's object, which for a delete that the watch has missed is the last that it saw, or nil.
+func stateOf[T any](object any) *T {
+	if gone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = gone.Obj
+	}
+	typed, _ := object.(*T)
+	return typed
 }
 
 // listTrimmed reads in pages, and trims each as it comes. The informer's own list
