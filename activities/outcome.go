@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
@@ -36,14 +37,18 @@ func (c *Cluster) AwaitOutcome(ctx context.Context, owner contract.Owner) (contr
 		outcome.Withdrawn, err = c.wasWithdrawn(ctx, owner)
 	}
 	if err == nil && status.Phase == api.PhaseResetting && len(status.Attempts) == 0 {
-		outcome.Reset, err = c.unlessStillFenced(ctx, owner.Node, outcome.Reset)
+		outcome.Reset, err = c.unlessUntaken(ctx, owner, outcome.Reset)
 	}
 	return outcome, err
 }
 
-// unlessStillFenced drops a reset whose order the agent never took. Its guard has then put the fence back, with the earlier faults.
-func (c *Cluster) unlessStillFenced(ctx context.Context, name string, reset *contract.ResetSpan) (*contract.ResetSpan, error) {
-	node, err := c.Kube.View(name).LiveNode(ctx)
+// unlessUntaken drops a reset whose order the agent never took. Its guard has then put the fence back, with the earlier faults.
+// The guard's result goes first, since a fault that is heard of late makes such a fence too. An earlier release's guard has none.
+func (c *Cluster) unlessUntaken(ctx context.Context, owner contract.Owner, reset *contract.ResetSpan) (*contract.ResetSpan, error) {
+	if proven, err := c.hasGuardProvenReset(ctx, owner); proven || err != nil {
+		return reset, err
+	}
+	node, err := c.Kube.View(owner.Node).LiveNode(ctx)
 	if node == nil {
 		return reset, err
 	}
@@ -51,6 +56,16 @@ func (c *Cluster) unlessStillFenced(ctx context.Context, name string, reset *con
 		reset = nil
 	}
 	return reset, nil
+}
+
+func (c *Cluster) hasGuardProvenReset(ctx context.Context, owner contract.Owner) (bool, error) {
+	guard, err := c.latestGuard(ctx, owner.Node)
+	if guard.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED {
+		return false, err
+	}
+	var proven contract.Cover
+	err = c.Temporal.GetWorkflow(ctx, contract.GuardID(owner.Node), guard.GetExecution().GetRunId()).Get(ctx, &proven)
+	return proven.Run == owner.Run, temporalx.IgnoreNotFound(err)
 }
 
 func (c *Cluster) wasWithdrawn(ctx context.Context, owner contract.Owner) (bool, error) {

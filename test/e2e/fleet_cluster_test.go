@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
+	"github.com/gpu-recovery/gpu-recovery/internal/contract"
+	"github.com/gpu-recovery/gpu-recovery/internal/temporalx"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
@@ -36,8 +38,9 @@ func TestAConditionThatStaysTrueOrFlapsIsOneRecovery(t *testing.T) {
 	// The first return is short, and the second stays.
 	s.setHang(corev1.ConditionFalse)
 	s.setHang(corev1.ConditionTrue)
-	s.awaitVerdict("flapping", 1)
+	s.awaitFaultState("the return to be held", func(state contract.FaultState) bool { return len(state.Standing) > 0 && state.Standing[0].Held })
 	s.setHang(corev1.ConditionFalse)
+	s.awaitVerdict("flapping", 1)
 	time.Sleep(time.Second) // a transition's time is in seconds
 	s.setHang(corev1.ConditionTrue)
 	s.awaitVerdict("flapping", 2)
@@ -150,4 +153,20 @@ func TestWhatATerminatedRecoverysResetCausedIsDropped(t *testing.T) {
 
 	s.awaitVerdict("covered", 1)
 	assert.Len(t, s.pastRecoveries(), 1)
+}
+
+func TestWhatATerminatedRecoverysResetCausedIsDroppedWhenItIsHeardOfLate(t *testing.T) {
+	s := newScene(t, setup{policy: withRules(xidRule)})
+	r := s.hangReset()
+	fault := contract.Fault{Source: contract.FromKernel, Trigger: contract.Trigger{Xid: 119}, GPU: fakehost.GPU0, At: time.Now()}
+	r.terminate()
+	s.awaitFence()
+	s.host.FinishResets()
+	s.awaitUntaint()
+
+	require.NoError(t, temporalx.SignalFaults(s.ctx, s.Client, s.node.Name, contract.SignalFault, fault))
+
+	s.awaitVerdict("covered", 1)
+	s.awaitNoFence()
+	assert.Len(t, s.host.Resets(), 1)
 }

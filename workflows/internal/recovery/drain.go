@@ -142,7 +142,8 @@ func (d *drainer) cleanUpAfter(ctx workflow.Context, other contract.Owner) error
 			Hint: "A reset that it sent must end and be checked first. If this lasts, check the agent's pod on the node.",
 		}))
 	}
-	return cleanUp(step.Uncancelled(ctx), other)
+	_, err := cleanUp(step.Uncancelled(ctx), other)
+	return err
 }
 
 func (d *drainer) evict(ctx workflow.Context) error {

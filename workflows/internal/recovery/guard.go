@@ -16,26 +16,27 @@ const bareTaintTimeout = 5 * time.Second
 
 // Guard is the GPURecoveryGuard workflow, and the node's lock while it is open. Terminate and workflow
 // timeouts run no code in a recovery, but they do cancel its guard, which then undoes what is left.
-func Guard(ctx workflow.Context, guard contract.GuardInput) error {
+// It returns the reset that it has proven good, if any.
+func Guard(ctx workflow.Context, guard contract.GuardInput) (*contract.Cover, error) {
 	if !guard.Sweep {
 		workflow.SetCurrentDetails(ctx, "Holds the lock for "+step.Markdown(guard.Owner.WorkflowID)+", and cleans up after it. Do not terminate.")
 		ctx.Done().Receive(ctx, nil)
 	}
 	ctx = step.Uncancelled(ctx)
-	if err := cleanUp(ctx, guard.Owner); err != nil || guard.Pool == "" {
-		return err
+	answered, err := cleanUp(ctx, guard.Owner)
+	if err != nil || guard.Pool == "" {
+		return answered, err
 	}
-	return step.Start(ctx, step.OnCluster("Return the slot to pool "+guard.Pool, 0), step.Cluster.ReturnSlot, guard).Get(ctx, nil)
+	return answered, step.Start(ctx, step.OnCluster("Return the slot to pool "+guard.Pool, 0), step.Cluster.ReturnSlot, guard).Get(ctx, nil)
 }
 
 // cleanUp undoes what a closed run has left on its node. It quarantines first, unless the run's last reset proves good.
-func cleanUp(ctx workflow.Context, owner contract.Owner) error {
+func cleanUp(ctx workflow.Context, owner contract.Owner) (answered *contract.Cover, _ error) {
 	var record *contract.UndoRecord
 	if err := step.Start(ctx, step.OnCluster("Look for leftovers on "+owner.Node, 0), step.Cluster.ReadMarks, owner).Get(ctx, &record); err != nil || record == nil {
-		return err
+		return nil, err
 	}
 	owner = record.Owner
-	var answered *contract.Cover
 	if v, attempt, touched := settleReset(ctx, record); touched && v.kind == recovered {
 		answered = resetCover(owner, gpu.Strings(gpu.Addresses(record.Reset.Devices)), []api.Attempt{*attempt})
 	} else if touched {
@@ -44,14 +45,14 @@ func cleanUp(ctx workflow.Context, owner contract.Owner) error {
 			input.BootID = record.Reset.Offered.BootID
 		}
 		if err := step.Start(ctx, step.OnCluster("Quarantine", 0), step.Cluster.Quarantine, input).Get(ctx, nil); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	ending := contract.Announcement{Owner: owner, Event: contract.Event{
 		Key: owner.Run, Reason: "GPURecoveryCleanedUp", Warning: true,
 		Message: "Undid what run " + owner.Run + " had left on the node; it had closed, or was unknown",
 	}}
-	return step.Start(ctx, step.OnCluster("Untaint "+owner.Node, 0), step.Cluster.Untaint, contract.UntaintInput{Announcement: ending, Answered: answered}).Get(ctx, nil)
+	return answered, step.Start(ctx, step.OnCluster("Untaint "+owner.Node, 0), step.Cluster.Untaint, contract.UntaintInput{Announcement: ending, Answered: answered}).Get(ctx, nil)
 }
 
 // settleReset waits until no reset of the run is running or can begin, and judges the last one, if there was any.
