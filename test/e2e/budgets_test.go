@@ -17,6 +17,15 @@ import (
 // throttle is how long a refusal silences a node's evictions, and how often a stall is rechecked.
 const throttle = 30 * time.Second
 
+// awaitProbe waits for the first eviction of a pod, which may follow the report of its closed budget.
+func (s *scene) awaitProbe(pod string) {
+	s.t.Helper()
+	s.await("an eviction of "+pod, func() error {
+		time.Sleep(200 * time.Millisecond) // each look reads the audit log
+		return unless(len(s.evictions(pod)) > 0, "there is none")
+	})
+}
+
 func TestAClosedBudgetIsAWaitThatEndsWhenItOpens(t *testing.T) {
 	s := newScene(t, setup{})
 	pod, budget := s.protectedPod("db")
@@ -26,6 +35,7 @@ func TestAClosedBudgetIsAWaitThatEndsWhenItOpens(t *testing.T) {
 
 	r.awaitBlocker(api.BlockerBudget, "db-budget", "never allows eviction", "gpu-recovery force")
 	s.awaitGone(free)
+	s.awaitProbe("db")
 	r.assertWaits()
 	s.assertUntouched(pod)
 	s.relax(budget)
@@ -65,6 +75,7 @@ func TestTwoBudgetsOnOnePodAreANamedBlocker(t *testing.T) {
 
 	r.awaitBlocker(api.BlockerPod, "db", "multiple PDBs", "ours", "theirs")
 	assert.Contains(t, s.awaitEvents("DrainBlockedByPDB", 1)[0], "multiple PDBs")
+	s.awaitProbe("db")
 	r.assertWaits()
 	calls := s.evictions("db")
 	require.Len(t, calls, 1)
@@ -135,6 +146,7 @@ func TestABlockedDrainGrowsNeitherHistoryNorAPILoad(t *testing.T) {
 	s.protectedPod("db")
 	r := s.start()
 	r.awaitBlocker(api.BlockerBudget, "db-budget")
+	s.awaitProbe("db")
 	r.assertWaits()
 	events, since := len(r.history().GetEvents()), time.Now()
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,6 +21,22 @@ func cliJSON[T any](s *scene, args ...string) (value T) {
 	s.t.Helper()
 	out := s.cliOK(append(args, "-o", "json")...)
 	require.NoError(s.t, json.Unmarshal([]byte(out), &value), "%v printed:\n%s", args, out)
+	return value
+}
+
+// awaitJSON repeats a command until its answer passes. A failure counts as "not yet", since a query can time out on a busy machine.
+func awaitJSON[T any](s *scene, what string, holds func(T) bool, args ...string) (value T) {
+	s.t.Helper()
+	s.await(what, func() error {
+		result := s.cli(append(args, "-o", "json")...)
+		var answer T
+		if json.Unmarshal([]byte(result.Stdout), &answer) == nil && holds(answer) {
+			value = answer
+			return nil
+		}
+		time.Sleep(200 * time.Millisecond) // each look is a process
+		return unless(false, "it printed %s", result.Output())
+	})
 	return value
 }
 
@@ -183,11 +200,7 @@ func TestPlanSaysWhatWouldHappenAndChangesNothing(t *testing.T) {
 	s.host.AddHolder(fakehost.Holder{Command: "ffmpeg", GPU: fakehost.GPU0})
 	args := []string{"plan", s.node.Name, "--gpu", "3B:00.0"}
 
-	var plan api.Plan
-	s.await("the worker to have seen all three blockers", func() error {
-		plan = cliJSON[api.Plan](s, args...)
-		return unless(len(plan.Blockers) == 3, "the plan is %+v", plan)
-	})
+	plan := awaitJSON(s, "the worker to have seen all three blockers", func(plan api.Plan) bool { return len(plan.Blockers) == 3 }, args...)
 
 	assert.Equal(t, []string{fakehost.GPU0}, plan.GPUs)
 	assert.NotEmpty(t, plan.Methods)

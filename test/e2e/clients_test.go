@@ -5,7 +5,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
@@ -34,11 +36,28 @@ func (s *scene) client(name, key, value string, options ...testenv.PodOption) *c
 	return s.podsOf(name, 1)[0]
 }
 
+// startPendingPod starts the pod of an app that the kubelet was told never to start.
+func (s *scene) startPendingPod(app string) {
+	s.t.Helper()
+	s.await("a pending pod of "+app, func() error {
+		pods, err := s.Cluster.Client.CoreV1().Pods(s.Name).List(s.ctx, metav1.ListOptions{LabelSelector: "app=" + app, FieldSelector: "status.phase=Pending"})
+		require.NoError(s.t, err)
+		for i := range pods.Items {
+			edit(s, &pods.Items[i], func(pod *corev1.Pod) { delete(pod.Annotations, testenv.AnnotationStartAfter) })
+		}
+		return unless(len(pods.Items) > 0, "there is none")
+	})
+}
+
 func TestClientsArePausedWithTheDRADriverLast(t *testing.T) {
 	s := newScene(t, setup{policy: pausingOwn})
 	tolerant := testenv.Tolerating(api.TaintInProgress)
 	plugin := s.client("plugin", pluginLabel, "true", tolerant, testenv.StopsAfter(aWhile/3))
-	exporter, driver := s.client("exporter", ownLabel, "v2", tolerant), s.client("dra", draLabel, "true", tolerant, testenv.StartsAfter(aWhile))
+	exporter, driver := s.client("exporter", ownLabel, "v2", tolerant), s.client("dra", draLabel, "true", tolerant)
+	edit(s, &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "dra"}}, func(set *appsv1.DaemonSet) {
+		set.Spec.UpdateStrategy = appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType}
+		metav1.SetMetaDataAnnotation(&set.Spec.Template.ObjectMeta, testenv.AnnotationStartAfter, "never")
+	})
 	s.label(dcgmLabel, "false")
 	device, _ := s.publishGPUs()
 	claim := s.claim("held", device)
@@ -51,6 +70,7 @@ func TestClientsArePausedWithTheDRADriverLast(t *testing.T) {
 	s.releaseClaim(claim)
 	r.awaitBlocker(api.BlockerNode, s.Name+"/dra")
 	assert.Empty(t, s.taints.untaints(), "clients that tolerate the taint come back under it")
+	s.startPendingPod("dra")
 	r.assertRecovers(plugin, exporter, driver)
 	assert.Empty(t, s.evictions(""))
 }

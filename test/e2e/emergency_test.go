@@ -116,6 +116,9 @@ func TestCancelAllStopsRolloutsRecoveriesAndTheFaultsBehindThem(t *testing.T) {
 	ended := s.awaitRollout("its end", func(status api.RolloutStatus) bool { return status.Phase == api.RolloutCanceled })
 	assert.Zero(t, ended.Failed)
 	assert.Contains(t, ended.Message, "false alarm")
+	for _, r := range []*recovery{byHand, queued, rollout} {
+		s.await(r.id+" to close", func() error { return unless(r.state() != running, "it runs") })
+	}
 	assert.Contains(t, s.cliOK("cancel", "--all"), "No recovery or rollout is running")
 	assert.Empty(t, slices.Concat(s.host.Resets(), faulty.host.Resets()))
 	faulty.awaitNoFence()

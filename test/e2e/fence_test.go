@@ -121,7 +121,7 @@ func TestAQueuedRecoveryIsWithdrawnWithItsFence(t *testing.T) {
 		c.fault()
 		r := s.awaitTriggered(earlier + 1)
 		r.awaitPhase(api.PhaseAwaitingApproval)
-		require.NotEmpty(t, s.fenceEffect())
+		s.await("the fence", func() error { return unless(s.fenceEffect() != "", "there is none") })
 
 		c.end()
 

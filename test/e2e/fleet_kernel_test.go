@@ -3,11 +3,14 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/gpu-recovery/gpu-recovery/api"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/fakehost"
@@ -48,8 +51,8 @@ func TestWhatNoResetCuresStartsNothing(t *testing.T) {
 	assert.Contains(t, s.awaitEvents("GPUFaultReported", 1)[0], "74, pid=4242")
 	s.awaitVerdict("no-rule", 3)
 	s.assertRecoveriesStayAt(0)
+	s.await("the fault's workflow to end, with nothing to remember", func() error { return unless(s.faultsWorkflow().state() == completed, "it has not") })
 	assert.Len(t, s.events("GPUFaultReported"), 1)
-	assert.Equal(t, completed, s.faultsWorkflow().state(), "it has nothing to remember")
 	assert.Less(t, s.countWorkflows(), int64(10), "the flood reached Temporal")
 	s.assertLeftAlone()
 }
@@ -119,11 +122,18 @@ func TestPastItsRulesLimitANodeIsQuarantinedUntilReleased(t *testing.T) {
 
 func TestARuleThatNeedsARepairDrainsQuarantinesAndResetsNothing(t *testing.T) {
 	inbox := newInbox(t)
-	s := newScene(t, setup{policy: inbox.policy() + withRules(xidRule, "{name: remap, when: {xid: 64}, action: quarantine, message: Run the field diagnostic.}")})
+	s := newScene(t, setup{noWorker: true})
 	pod := s.pod("work")
 
 	s.logXid(fakehost.GPU0, 48)
 	s.logXid(fakehost.GPU0, 64)
+	s.await("both lines to reach Temporal, so that they are one burst", func() error {
+		shown, err := s.Client.WorkflowService().GetWorkflowExecutionHistory(s.ctx, &workflowservice.GetWorkflowExecutionHistoryRequest{
+			Namespace: s.Name, Execution: &commonpb.WorkflowExecution{WorkflowId: s.faultsWorkflow().id},
+		})
+		return unless(strings.Contains(shown.String(), "64, pid"), "the second has not (%v)", err)
+	})
+	s.startWorker(inbox.policy() + withRules(xidRule, "{name: remap, when: {xid: 64}, action: quarantine, message: Run the field diagnostic.}"))
 
 	r := s.awaitTriggered(1)
 	assert.Contains(t, r.ends(failed), "Run the field diagnostic.")

@@ -38,6 +38,7 @@ func TestAFaultWaitsForAManualRecoveryThatIsQueued(t *testing.T) {
 	s.cliOK("pool", "pause", "default")
 	manual := s.start()
 	manual.awaitBlocker(api.BlockerPool, "paused")
+	s.awaitTriggered(1) // the fault finds it in Temporal's lists
 
 	s.setHang(corev1.ConditionTrue)
 	s.awaitFaultState("the fault to wait for something", func(state contract.FaultState) bool { return len(state.Open) > 0 })

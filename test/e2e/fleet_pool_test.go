@@ -10,13 +10,9 @@ import (
 	"github.com/gpu-recovery/gpu-recovery/api"
 )
 
-func (s *scene) awaitPool(reason api.PoolReason) (status api.PoolStatus) {
+func (s *scene) awaitPool(reason api.PoolReason) api.PoolStatus {
 	s.t.Helper()
-	s.await("the pool to be "+string(reason), func() error {
-		status = cliJSON[api.PoolStatus](s, "pool", "status", "default")
-		return unless(status.Reason == reason, "it is %+v", status)
-	})
-	return status
+	return awaitJSON(s, "the pool to be "+string(reason), func(status api.PoolStatus) bool { return status.Reason == reason }, "pool", "status", "default")
 }
 
 func TestATerminatedRecoveryGivesItsSlotBack(t *testing.T) {

@@ -60,13 +60,9 @@ func (s *scene) joinTeam(nodes ...*corev1.Node) {
 
 func (s *scene) awaitPools(names ...string) {
 	s.t.Helper()
-	s.await(fmt.Sprint("the pools ", names), func() error {
-		var got []string
-		for _, pool := range cliJSON[[]api.PoolStatus](s, "pool", "status") {
-			got = append(got, pool.Name)
-		}
-		return unless(slices.Equal(got, names), "they are %v", got)
-	})
+	awaitJSON(s, fmt.Sprint("the pools ", names), func(pools []api.PoolStatus) bool {
+		return slices.EqualFunc(pools, names, func(pool api.PoolStatus, name string) bool { return pool.Name == name })
+	}, "pool", "status")
 }
 
 func TestAPoolThatIsLostKeepsItsSlotsAndItsQueue(t *testing.T) {
@@ -89,10 +85,9 @@ func TestAPoolThatIsLostKeepsItsSlotsAndItsQueue(t *testing.T) {
 
 			s.poolWorkflow("default").awaitRunAfter(lose)
 
-			s.await("the queue to be back", func() error {
-				status := cliJSON[api.PoolStatus](s, "pool", "status", "default")
-				return unless(slices.Equal(status.Queued, []string{second.node.Name}), "the pool is %+v", status)
-			})
+			awaitJSON(s, "the queue to be back", func(status api.PoolStatus) bool {
+				return slices.Equal(status.Queued, []string{second.node.Name})
+			}, "pool", "status", "default")
 			late := third.start()
 			late.awaitBlocker(api.BlockerPool, "slot(s) are taken")
 			assert.False(t, second.taints.everTainted())

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -26,17 +25,9 @@ func (s *scene) startRollout(more ...string) *recovery {
 	return &recovery{s, cliJSON[api.RolloutStatus](s, s.rolloutArgs(append(more, "--detach")...)...).WorkflowID}
 }
 
-func (s *scene) awaitRollout(what string, holds func(api.RolloutStatus) bool) (status api.RolloutStatus) {
+func (s *scene) awaitRollout(what string, holds func(api.RolloutStatus) bool) api.RolloutStatus {
 	s.t.Helper()
-	s.await(what, func() error {
-		time.Sleep(200 * time.Millisecond) // each look is a process
-		result := s.cli("rollout", "status", "-o", "json")
-		if status = (api.RolloutStatus{}); json.Unmarshal([]byte(result.Stdout), &status) != nil {
-			return unless(false, "it printed %s", result.Output()) // a query can time out on a busy machine
-		}
-		return unless(holds(status), "it is %+v", status)
-	})
-	return status
+	return awaitJSON(s, what, holds, "rollout", "status")
 }
 
 func TestARolloutRecoversEveryNodeAndCanBePaused(t *testing.T) {

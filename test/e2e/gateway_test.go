@@ -75,7 +75,10 @@ func (s gatewayScene) dial() *grpc.ClientConn {
 	s.t.Helper()
 	trust, err := credentials.NewClientTLSFromFile(s.gateway.CAFile, "")
 	require.NoError(s.t, err)
-	conn, err := grpc.NewClient(s.gateway.Address, grpc.WithTransportCredentials(trust))
+	// As an agent does, it asks again when the review of its token was too slow.
+	const retries = `{"methodConfig": [{"name": [{}], "retryPolicy": {
+		"maxAttempts": 5, "initialBackoff": "1s", "maxBackoff": "1s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`
+	conn, err := grpc.NewClient(s.gateway.Address, grpc.WithTransportCredentials(trust), grpc.WithDefaultServiceConfig(retries))
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -143,7 +146,10 @@ func TestAnAgentLeavesAFrozenWorkerBeforeItIsTakenForAbsent(t *testing.T) {
 	s.worker, err = s.StartWorker(s.ctx, twin.WorkerFlags()...)
 	require.NoError(t, err)
 
-	s.start().assertRecovers()
+	r := s.start()
+	// In two waits, since each task that goes to a frozen poll costs its timeout.
+	s.await("the taint", func() error { return unless(s.taints.everTainted(), "the node has had none") })
+	r.assertRecovers()
 }
 
 func TestTheGatewayRefusesEveryMethodThatAnAgentDoesNotNeed(t *testing.T) {

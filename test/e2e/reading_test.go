@@ -104,13 +104,11 @@ func TestReadingCommandsNeedOnlyReadAccess(t *testing.T) {
 		"RolloutInProgress": {"pool", "status"}, "name: big": {"pool", "status", "BIG", "-o", "YAML"}, r.id: {"history", s.node.Name},
 		"POOL": {"list", "-o", "wide", "-l", "size!=big"}, "recoveries": {"report", "-o", "json"}, "WORKFLOW": {"rollout", "list"},
 		"1 node(s) in 1 step(s)": {"rollout", "start", "-l", "size=big", "--gpu", "all", "--dry-run"},
-		idle.Name + "\n":         {"__complete", "inspect", relay, ""}, "big\ndefault\n": {"__complete", "list", relay, "--pool", ""},
 	} {
-		if args[0] != "__complete" {
-			args = append(args, relay)
-		}
-		assert.Contains(t, s.cliOK(args...), want, args)
+		assert.Contains(t, s.cliOK(append(args, relay)...), want, args)
 	}
+	s.awaitCompletion(regexp.QuoteMeta(idle.Name)+"\n", s.Binary, "__complete", "inspect", relay, "")
+	s.awaitCompletion("big\ndefault\n", s.Binary, "__complete", "list", relay, "--pool", "")
 	assert.Contains(t, s.cli(relay, "pool", "status", "bog").Stderr, "the pools are big, default")
 	assert.Contains(t, s.cli(relay, "list", "--pool", "bog").Stderr, "the pools are big, default")
 
@@ -157,9 +155,17 @@ func TestReadingCommandsNeedOnlyReadAccess(t *testing.T) {
 
 	plugin := filepath.Join(s.Dir, "kubectl_complete-gpu_recovery")
 	require.NoError(t, os.Symlink(s.Binary, plugin))
-	offered, err := s.Run(s.ctx, plugin, "pool", "status", "b")
-	require.NoError(t, err)
-	assert.Equal(t, "big\n:4\n", offered.Stdout)
+	s.awaitCompletion("^big\n:4\n$", plugin, "pool", "status", "b")
+}
+
+// awaitCompletion presses tab until the offer matches, since a completion gives a busy worker only two seconds.
+func (s *scene) awaitCompletion(pattern, program string, args ...string) {
+	s.t.Helper()
+	s.await("a completion like "+pattern, func() error {
+		offered, err := s.Run(s.ctx, program, args...)
+		require.NoError(s.t, err)
+		return unless(regexp.MustCompile(pattern).MatchString(offered.Stdout), "it is %q", offered.Output())
+	})
 }
 
 // withAndWithoutSearchAttributes runs a test on a Temporal with the search attributes, and on one that has no room for them.

@@ -71,7 +71,11 @@ func TestShadowModeTellsWhatWouldHappenAndWritesNothing(t *testing.T) {
 	page, err := testenv.Get(s.ctx, s.worker.URL+"/metrics")
 	require.NoError(t, err)
 	assert.NotRegexp(t, "gpu_recovery_(faults_total|recoveries_total|phase_duration)", page)
-	writes := s.requests(func(r testenv.Request) bool { return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) })
+	var writes []testenv.Request
+	s.await("the pause's event", func() error {
+		writes = s.requests(func(r testenv.Request) bool { return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) })
+		return unless(len(writes) > 0, "there is no write")
+	})
 	require.Len(t, writes, 1, "only the pause, a person's doing, makes an event")
 	assert.Equal(t, "events", writes[0].Object.Resource)
 	assert.Empty(t, s.host.Resets())

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -79,9 +80,10 @@ func TestStatusOfANodeWorksUnderTheReleasedWorker(t *testing.T) {
 	r.assertRecovers()
 	servers.Binary = shared.Binary
 
-	report := s.nodeReport()
+	report := awaitJSON(s, "the worker to be called older", func(report api.NodeReport) bool {
+		return strings.Contains(report.StateReason, "older") // a busy one is at first taken for absent
+	}, "status", s.node.Name)
 
 	assert.Equal(t, api.StateUnknown, report.State)
-	assert.Contains(t, report.StateReason, "older")
 	assert.Equal(t, r.id, report.WorkflowID)
 }

@@ -49,7 +49,7 @@ func TestADeclaredClientIsKeptAwayAndItsBudgetHolds(t *testing.T) {
 	s := newScene(t, setup{policy: declaringWatcher})
 	client, job := s.runDaemon(watcher(toleratingAll)), s.pod("job", testenv.StopsAfter(aWhile/6))
 	budget := s.enforce(testenv.Budget(s.Name, "watcher-budget", "watcher", 1))
-	plan := cliJSON[api.Plan](s, "plan", s.node.Name, "--gpu", fakehost.GPU0)
+	plan := awaitJSON(s, "the worker to have seen the job", func(plan api.Plan) bool { return len(plan.Evict) > 0 }, "plan", s.node.Name, "--gpu", fakehost.GPU0)
 	assert.Equal(t, []string{s.Name + "/watcher"}, plan.Stop)
 	assert.Equal(t, []string{s.Name + "/job"}, plan.Evict)
 

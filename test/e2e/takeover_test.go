@@ -57,13 +57,12 @@ func TestAQuietWaitThatNeverReachedItsWorkerIsStartedAgain(t *testing.T) {
 	require.NoError(t, s.worker.Stop(s.ctx))
 	ctx, cancel := context.WithTimeout(s.ctx, testenv.Timeout)
 	defer cancel()
-	for range 2 { // the drain's wait and the pool's
+	for s.attemptOf(r.id) == 0 || s.attemptOf(contract.PoolID("default")) == 0 { // the recorder's wait may be in the queue too
 		_, err := s.Client.WorkflowService().PollActivityTaskQueue(ctx, &service.PollActivityTaskQueueRequest{
 			Namespace: s.Name, Identity: "lost", TaskQueue: &taskqueuepb.TaskQueue{Name: api.TaskQueue},
 		})
 		require.NoError(t, err)
 	}
-	require.Positive(t, s.attemptOf(r.id))
 
 	s.relax(budget)
 	require.NoError(t, s.worker.Start(s.ctx))

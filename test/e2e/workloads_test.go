@@ -81,7 +81,9 @@ func TestPlanStatusAndNotificationsSayWhoseWorkItIs(t *testing.T) {
 	line := "VolcanoGroup " + s.Name + "/llm (team=speech): 2 GPUs, a gang of 2 pods on 2 nodes, has run "
 
 	planArgs := []string{"plan", s.node.Name, "--gpu", fakehost.GPU0}
-	assertNamed("plan", cliJSON[api.Plan](s, planArgs...).Workloads)
+	assertNamed("plan", awaitJSON(s, "the worker to have seen the pods and the claim", func(plan api.Plan) bool {
+		return len(plan.Workloads) == 2 && plan.Workloads[0].GPUs == 2 && plan.Workloads[0].Pods == 2
+	}, planArgs...).Workloads)
 	plan := s.cliOK(planArgs...)
 	assert.Contains(t, plan, line)
 	assert.Contains(t, plan, "/rank-0: its emptyDir data")
