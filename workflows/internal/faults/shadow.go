@@ -75,9 +75,12 @@ func (h *handler) startShadow(ctx workflow.Context, order *contract.FaultOrder) 
 	workflow.Go(ctx, func(ctx workflow.Context) {
 		var status api.Status
 		if child.Get(ctx, &status) != nil || status.Shadow == nil {
-			status.Shadow, status.EndedAt = &api.Shadow{}, workflow.Now(ctx) // it was canceled or terminated
+			status.Shadow = &api.Shadow{} // it was canceled or terminated
 		}
-		// The run's own end, since it notifies before it closes, and a fault in between is a new one.
+		// The run's own end counts, since it notifies before it closes, and a fault in between is a new one.
+		if status.EndedAt.IsZero() || !step.HasChange(ctx, "shadow-end") {
+			status.EndedAt = workflow.Now(ctx)
+		}
 		shadow.EndShadow(run, status.Shadow.Outcome, status.Affected, status.EndedAt)
 		h.changed = true
 	})
