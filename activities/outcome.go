@@ -59,13 +59,34 @@ func (c *Cluster) unlessUntaken(ctx context.Context, owner contract.Owner, reset
 }
 
 func (c *Cluster) hasGuardProvenReset(ctx context.Context, owner contract.Owner) (bool, error) {
-	guard, err := c.latestGuard(ctx, owner.Node)
-	if guard.GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED {
-		return false, err
+	guard, err := c.completedGuardOf(ctx, owner)
+	if guard == "" {
+		return false, temporalx.IgnoreNotFound(err)
 	}
 	var proven contract.Cover
-	err = c.Temporal.GetWorkflow(ctx, contract.GuardID(owner.Node), guard.GetExecution().GetRunId()).Get(ctx, &proven)
+	err = c.Temporal.GetWorkflow(ctx, contract.GuardID(owner.Node), guard).Get(ctx, &proven)
 	return proven.Run == owner.Run, temporalx.IgnoreNotFound(err)
+}
+
+// completedGuardOf returns the run of a recovery's own guard or, if that was terminated too, of the node's latest, which may be the sweeper's.
+func (c *Cluster) completedGuardOf(ctx context.Context, owner contract.Owner) (string, error) {
+	id, own := contract.GuardID(owner.Node), ""
+	for events := c.Temporal.GetWorkflowHistory(ctx, owner.WorkflowID, owner.Run, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); own == "" && events.HasNext(); {
+		event, err := events.Next()
+		if err != nil {
+			return "", err
+		}
+		if child := event.GetChildWorkflowExecutionStartedEventAttributes().GetWorkflowExecution(); child.GetWorkflowId() == id {
+			own = child.GetRunId()
+		}
+	}
+	for _, run := range []string{own, ""} {
+		guard, err := temporalx.Describe(ctx, c.Temporal, id, run)
+		if err != nil || guard.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED {
+			return guard.GetExecution().GetRunId(), err
+		}
+	}
+	return "", nil
 }
 
 func (c *Cluster) wasWithdrawn(ctx context.Context, owner contract.Owner) (bool, error) {

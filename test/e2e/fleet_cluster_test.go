@@ -163,6 +163,11 @@ func TestWhatATerminatedRecoverysResetCausedIsDroppedWhenItIsHeardOfLate(t *test
 	s.awaitFence()
 	s.host.FinishResets()
 	s.awaitUntaint()
+	s.protectedPod("db")
+	next := s.start(resetting(api.MethodFLR, fakehost.GPU1)) // its guard is now the node's latest
+	next.awaitBlocker(api.BlockerBudget, "db-budget")
+	next.signal(api.SignalCancel, nil)
+	next.ends(canceled)
 
 	require.NoError(t, temporalx.SignalFaults(s.ctx, s.Client, s.node.Name, contract.SignalFault, fault))
 
