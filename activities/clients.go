@@ -20,6 +20,9 @@ import (
 // ReviewHolders says what would still hold the GPUs after a drain, and changes nothing.
 func (c *Cluster) ReviewHolders(ctx context.Context, request contract.ReviewInput) (contract.Review, error) {
 	snapshot, err := c.snapshot(ctx, request.Job.Owner)
+	if err == nil && !snapshot.HasPodsOf(request.Job.Holders) { // the cache is behind the agent
+		snapshot.Pods, err = c.Kube.LivePodsOn(ctx, request.Job.Owner.Node)
+	}
 	if err != nil {
 		return contract.Review{}, err
 	}

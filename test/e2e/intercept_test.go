@@ -63,3 +63,16 @@ func (w laggingWriter) Write(p []byte) (int, error) {
 }
 
 func (w laggingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// startWorkerThatLags starts a worker whose watch of a resource gets no event while lag is locked.
+func (s *scene) startWorkerThatLags(resource string) (lag *sync.RWMutex) {
+	s.t.Helper()
+	lag = new(sync.RWMutex)
+	s.startWorkerBehind(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/"+resource) && r.URL.Query().Has("watch") {
+			w = laggingWriter{w, lag}
+		}
+		forward.ServeHTTP(w, r)
+	})
+	return lag
+}

@@ -45,6 +45,19 @@ func TestAnUnknownClientIsRefusedBeforeAnyEviction(t *testing.T) {
 	r.assertReplays("unknown-client.json")
 }
 
+func TestAnUnknownClientIsRefusedWhileTheWatchOfPodsLags(t *testing.T) {
+	s := newScene(t, setup{noWorker: true})
+	job := s.pod("job")
+	lag := s.startWorkerThatLags("pods")
+	lag.Lock()
+	defer lag.Unlock()
+	unknown := s.runDaemon(watcher())
+
+	assert.Contains(t, s.start().ends(failed), "defaults.clients")
+
+	s.assertLeftAlone(job, unknown.pod)
+}
+
 func TestADeclaredClientIsKeptAwayAndItsBudgetHolds(t *testing.T) {
 	s := newScene(t, setup{policy: declaringWatcher})
 	client, job := s.runDaemon(watcher(toleratingAll)), s.pod("job", testenv.StopsAfter(aWhile/6))

@@ -20,6 +20,13 @@ import (
 // FinalizerProblem says why a client that tolerates the taint would return at once, and what helps. Both are empty if it would not.
 type FinalizerProblem func(*corev1.Pod) (reason, hint string)
 
+// HasPodsOf reports whether the snapshot has the pod of every holder that is in one.
+func (s Snapshot) HasPodsOf(holders []gpu.Holder) bool {
+	return !slices.ContainsFunc(holders, func(h gpu.Holder) bool {
+		return h.PodUID != "" && !slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return hostUID(pod) == h.PodUID })
+	})
+}
+
 // ReviewLadder finds, for each method, what becomes of the holders and clients that a drain leaves.
 func ReviewLadder(request contract.ReviewInput, snapshot Snapshot, problem FinalizerProblem) contract.Review {
 	review, job := contract.Review{Awaited: map[api.Method][]gpu.Holder{}}, request.Job

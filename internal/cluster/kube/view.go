@@ -85,18 +85,26 @@ func (v *View) Live(ctx context.Context) (s drain.Snapshot, err error) {
 	if s.Claims, err = c.liveClaims(ctx, v.claimTopics(s.Slices)); err != nil {
 		return s, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	pods, err := c.api.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", v.node).String()})
-	if err != nil {
-		return s, fmt.Errorf("listing pods: %w", err)
-	}
-	s.Pods = make([]*corev1.Pod, len(pods.Items))
-	for i := range pods.Items {
-		s.Pods[i] = &pods.Items[i]
+	if s.Pods, err = c.LivePodsOn(ctx, v.node); err != nil {
+		return s, err
 	}
 	s.Node, err = v.LiveNode(ctx)
 	return s, err
+}
+
+// LivePodsOn asks the API server for a node's pods.
+func (c *Client) LivePodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, err := c.api.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+	if err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	pods := make([]*corev1.Pod, len(list.Items))
+	for i := range list.Items {
+		pods[i] = &list.Items[i]
+	}
+	return pods, nil
 }
 
 // PauseAgain pauses the labels that the owner had paused, and that have been set back.
