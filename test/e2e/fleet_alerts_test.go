@@ -104,8 +104,6 @@ func TestOneFaultFromEverySourceAndTwoWorkersIsOneRecovery(t *testing.T) {
 	s.relax(budget)
 
 	r.ends(completed)
-	s.awaitNoFence() // an echo that comes as the taint goes fences the node until the recovery's end is known
-	r.assertRecovers()
 	s.await("the echoes to be dropped", func() error {
 		log := first.LogTail(100000) + second.LogTail(100000)
 		for _, rule := range []string{"hang", "alert"} {
@@ -115,6 +113,8 @@ func TestOneFaultFromEverySourceAndTwoWorkersIsOneRecovery(t *testing.T) {
 		}
 		return nil
 	})
+	s.awaitNoFence() // an echo that comes as the taint goes fences the node until the recovery's end is known
+	r.assertRecovers()
 	s.assertRecoveriesStayAt(1)
 }
 

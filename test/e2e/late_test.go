@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"net/http"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -91,13 +89,7 @@ func TestNoPodIsEvictedOnTheWordOfTheCache(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, setup{noWorker: true})
-			var lag sync.RWMutex
-			s.startWorkerBehind(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-				if strings.HasSuffix(r.URL.Path, "/nodes") && r.URL.Query().Has("watch") {
-					w = laggingWriter{w, &lag}
-				}
-				forward.ServeHTTP(w, r)
-			})
+			lag := s.startWorkerThatLags("nodes")
 			pod, budget := s.protectedPod("db")
 			r := s.start()
 			r.awaitBlocker(api.BlockerBudget, "db-budget")

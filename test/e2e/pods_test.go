@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -170,13 +169,7 @@ func TestAPodThatLandsAfterTheTaintLeavesToo(t *testing.T) {
 
 func TestAPodThatTheWatchHasNotShownYetStillBlocks(t *testing.T) {
 	s := newScene(t, setup{noWorker: true})
-	var lag sync.RWMutex
-	s.startWorkerBehind(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-		if strings.HasSuffix(r.URL.Path, "/pods") && r.URL.Query().Has("watch") {
-			w = laggingWriter{w, &lag}
-		}
-		forward.ServeHTTP(w, r)
-	})
+	lag := s.startWorkerThatLags("pods")
 	lag.Lock()
 	catchUp := sync.OnceFunc(lag.Unlock)
 	defer catchUp()

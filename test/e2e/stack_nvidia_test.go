@@ -79,5 +79,8 @@ func TestStackNVIDIADRADriver(t *testing.T) {
 func TestADRADriverThatHoldsNothingStartsAgainOnNewMIGInstances(t *testing.T) {
 	s := onStack(t, fakehost.WithAL2023(), fakehost.WithMIG(fakehost.OperatorMIG()...))
 
-	s.recoverStack(api.MethodVendor, s.work(), s.runDaemon(nvidiaDRADriver))
+	job, driver := s.work(), s.runDaemon(nvidiaDRADriver)
+	awaitJSON(s, "the worker to have seen the driver", func(plan api.Plan) bool { return len(plan.Stop) > 0 }, "plan", s.node.Name, "--gpu", fakehost.GPU0)
+
+	s.recoverStack(api.MethodVendor, job, driver)
 }

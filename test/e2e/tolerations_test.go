@@ -57,7 +57,8 @@ func TestAReplicaThatComesStraightBackIsEvictedOnce(t *testing.T) {
 	t.Run("on the GPU, it is named", func(t *testing.T) {
 		s := newScene(t, setup{})
 		s.setAllocatable(2)
-		create(s, testenv.Deployment(s.Name, "serve", 1, s.onSiteNodes(), testenv.Tolerating(""), askingForAGPU))
+		create(s, testenv.Deployment(s.Name, "serve", 1, s.onSiteNodes(), testenv.Tolerating(""), askingForAGPU,
+			testenv.StopsAfter(aWhile))) // or the drain may be over before a slow controller has replaced it
 		s.podsOf("serve", 1)
 
 		failure := s.start(draining(api.Drain{Timeout: "15s"})).ends(failed)

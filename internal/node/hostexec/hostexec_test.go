@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -93,8 +92,13 @@ func TestOnlyTheEndOfAFloodIsKept(t *testing.T) {
 }
 
 func TestTheEndOfTheContextKillsTheProgram(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	_, err := script(t, "sleep 60").Run(ctx, nil)
+	started := filepath.Join(t.TempDir(), "started")
+	require.NoError(t, syscall.Mkfifo(started, 0o600))
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		_, _ = os.ReadFile(started)
+		cancel()
+	}()
+	_, err := script(t, ": >"+started+"; sleep 60").Run(ctx, nil)
 	assert.ErrorContains(t, err, "killed")
 }

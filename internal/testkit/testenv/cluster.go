@@ -128,7 +128,7 @@ func (c *Cluster) startEtcd(ctx context.Context, url, peerURL string) error {
 
 func (c *Cluster) startAPIServer(ctx context.Context, etcdURL string) (err error) {
 	args := []string{
-		"--etcd-servers=" + etcdURL,
+		"--etcd-servers=" + etcdURL, "--etcd-readycheck-timeout=30s", // a busy machine must not look like an outage
 		"--bind-address=" + loopback, "--advertise-address=" + loopback, "--secure-port=" + c.port,
 		"--endpoint-reconciler-type=none", // it would refuse a loopback address
 		"--tls-cert-file=" + c.path(servingCertFile), "--tls-private-key-file=" + c.path(servingKeyFile),
