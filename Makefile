@@ -28,8 +28,9 @@ kustomize: ## Regenerate the kustomize bases from the chart
 
 # Never cached: the cache cannot see the binary that the end-to-end tests build.
 # The packages under test/ run in turn, since each starts servers that want the whole machine.
+# The others' slow tests mostly wait, so more than one per core run at once.
 test: tools ## Run every test, on real servers where a test needs them
-	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /test/)
+	go test -count=1 -parallel 8 $(TESTFLAGS) $$(go list ./... | grep -v /test/)
 	go test -count=1 -p 1 -timeout 15m $(TESTFLAGS) ./test/...
 
 test-neighbours: tools ## Recover beside the real JobSet, LeaderWorkerSet, Kueue and Karpenter
