@@ -119,17 +119,19 @@ func TestStandingFaultsAreRaisedAgainAtASteadyPace(t *testing.T) {
 		go WatchCluster(t.Context(), s, s.store, slog.New(slog.DiscardHandler), s.send, s.listOpen)
 		time.Sleep(10 * time.Minute)
 		synctest.Wait()
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		require.Equal(t, 1000, s.signals, "each is sent once while Temporal knows it")
 		assert.LessOrEqual(t, s.lists, 41, "one at the start, and one for each audit")
 
-		s.mu.Lock()
-		s.open, s.signals = map[string]bool{}, 0
-		s.mu.Unlock()
+		s.open = map[string]bool{}
 		for range 45 {
-			before := s.signals
+			s.signals = 0
+			s.mu.Unlock()
 			time.Sleep(time.Second)
 			synctest.Wait()
-			assert.LessOrEqual(t, s.signals-before, lookBurst+lookRate)
+			s.mu.Lock()
+			assert.LessOrEqual(t, s.signals, lookBurst+lookRate)
 		}
 		assert.Len(t, s.open, 1000)
 	})
