@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,7 +20,6 @@ import (
 
 	"github.com/gpu-recovery/gpu-recovery/activities"
 	"github.com/gpu-recovery/gpu-recovery/internal/contract"
-	"github.com/gpu-recovery/gpu-recovery/internal/temporalx/gateway"
 	"github.com/gpu-recovery/gpu-recovery/internal/testkit/testenv"
 )
 
@@ -114,17 +112,9 @@ func (c *crowd) startDaemons(node string) *testenv.Daemon {
 }
 
 func (c *crowd) dial(node string) (client.Client, error) {
-	options := c.Temporal.ClientOptions(c.Name)
-	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
-	if !*direct {
-		token, err := c.gateway.TokenFile(c.ctx, node)
-		if err != nil {
-			return nil, err
-		}
-		route := gateway.Route{Address: c.gateway.Address, TokenFile: token, CAFile: c.gateway.CAFile}
-		if options, err = route.Options(slog.New(slog.DiscardHandler)); err != nil {
-			return nil, err
-		}
+	options, err := c.agentOptions(node)
+	if err != nil {
+		return nil, err
 	}
 	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, grpc.WithChainUnaryInterceptor(c.count))
 	return client.NewLazyClient(options)

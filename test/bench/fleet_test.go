@@ -67,17 +67,22 @@ func (l *lab) recoverAtOnce(group string, count int) (seconds float64, recovered
 	return time.Since(began).Seconds(), recovered
 }
 
-// connectionOf is that of a node's agent. The worker must be running.
-func (l *lab) connectionOf(node string) client.Client {
+// agentOptions connect as a node's agent does.
+func (l *lab) agentOptions(node string) (client.Options, error) {
+	silent := slog.New(slog.DiscardHandler)
 	if *direct {
-		temporal, err := client.DialContext(l.ctx, temporalx.Tuned(client.Options{HostPort: l.Temporal.Address, Namespace: l.Name}, time.Minute, slog.New(slog.DiscardHandler)))
-		require.NoError(l.t, err)
-		l.t.Cleanup(temporal.Close)
-		return temporal
+		return temporalx.Tuned(l.Temporal.ClientOptions(l.Name), time.Minute, silent), nil
 	}
 	tokenFile, err := l.gateway.TokenFile(l.ctx, node)
-	require.NoError(l.t, err)
-	options, err := gateway.Route{Address: l.gateway.Address, TokenFile: tokenFile, CAFile: l.gateway.CAFile}.Options(slog.New(slog.DiscardHandler))
+	if err != nil {
+		return client.Options{}, err
+	}
+	return gateway.Route{Address: l.gateway.Address, TokenFile: tokenFile, CAFile: l.gateway.CAFile}.Options(silent)
+}
+
+// connectionOf needs the worker to be running.
+func (l *lab) connectionOf(node string) client.Client {
+	options, err := l.agentOptions(node)
 	require.NoError(l.t, err)
 	temporal, err := client.DialContext(l.ctx, options)
 	require.NoError(l.t, err)
